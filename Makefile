@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PROGRAMS := .cache/programs
+
+.PHONY: run test lint docs programs clean
+
+run: $(VENV)/.run
+	@exec $(BIN)/ollama-exporter $(ARGS)
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: $(VENV)/.run
+	$(BIN)/python -m ollama_exporter.metrics.reference > docs/metrics.md
+
+# The real Ollama and llama-server that the tests run against.
+programs: $(PROGRAMS)/ollama-0.24.0 $(PROGRAMS)/ollama-0.12.10 $(PROGRAMS)/llama.cpp
+
+$(PROGRAMS)/ollama-%:
+	micromamba create -qy -p $(abspath $@) -c conda-forge 'ollama=$*=cpu*'
+
+$(PROGRAMS)/llama.cpp:
+	micromamba create -qy -p $(abspath $@) -c conda-forge 'llama.cpp=*=cpu*'
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ $(VENV)/.run
+
+clean:
+	rm -rf $(VENV) .cache build dist *.deb
