@@ -1,0 +1,114 @@
+"""The bytes that a runner allocates for the KV cache and the recurrent state."""
+
+from ollama_exporter.sizing.model import Model
+from ollama_exporter.sizing.settings import BLOCK_BYTES, Applied, Runner
+from ollama_exporter.versions import Version
+
+_EXACT_FROM: Version = (0, 13, 2)
+_PADDING = 256
+_BLOCK = 32
+_F16, _F32 = 2, 4
+
+# Ollama's engine allocates checkpoints of the recurrent state beside the live copy.
+_ENGINE_CHECKPOINTS: Version = (0, 17, 1)
+_ENGINE_COPIES = 25
+_EARLY_ENGINE_COPIES = 33
+
+
+def kv_cache_bytes(model: Model, version: Version, applied: Applied) -> int:
+    """Everything that holds the context, recurrent state included."""
+    full, window = cells(model, applied)
+    elements = sum(width * (window if windowed else full) for width, windowed in _widths(model, applied))
+    draft = full * _draft_cell_bytes(model, applied)
+    return _stored(elements, applied) + draft + recurrent_bytes(model, version, applied)
+
+
+def recurrent_bytes(model: Model, version: Version, applied: Applied) -> int:
+    """The part of the cache that does not grow with the context."""
+    elements = model.layers.state * applied.parallel
+    if applied.runner is not Runner.OLLAMA:
+        return elements * _F32 * (1 + applied.draft)
+    if version >= _ENGINE_CHECKPOINTS:
+        return elements * _F32 * _ENGINE_COPIES
+    if model.architecture == "lfm2":
+        return _stored(elements, applied)
+    return elements * _F32 * _EARLY_ENGINE_COPIES
+
+
+def token_bytes(model: Model, version: Version, applied: Applied) -> int:
+    """What one more token of context costs over all slots, ignoring the steps of padding."""
+    window_grows = applied.context < _window_limit(model, applied)
+    elements = sum(width for width, windowed in _widths(model, applied) if window_grows or not windowed)
+    return _streams(model, applied) * (_stored(elements, applied) + _draft_cell_bytes(model, applied))
+
+
+def inexact_reason(model: Model, version: Version, applied: Applied) -> str | None:
+    """Why the cache's size is only an estimate, or None when it is exact."""
+    if model.unsizable or model.layers.doubt:
+        return model.unsizable or model.layers.doubt
+    if model.layers.windows_unknown and applied.runner is not Runner.LLAMA_CPP:
+        return "the metadata does not say which layers use the sliding window, so all count in full"
+    if applied.kv_cache_type not in BLOCK_BYTES:
+        return "the cache type is unknown, and counts as f16"
+    if version < _EXACT_FROM and applied.runner is not Runner.LLAMA_SERVER:
+        return "Ollama before 0.13.2 pads the cache differently"
+    return None
+
+
+def is_exact(model: Model, version: Version, applied: Applied) -> bool:
+    return inexact_reason(model, version, applied) is None
+
+
+def cells(model: Model, applied: Applied) -> tuple[int, int]:
+    """Tokens that a full layer and a window layer have room for, over all slots."""
+    context, slots = applied.context, max(applied.parallel, 1)
+    limit = _window_limit(model, applied)
+    if applied.runner is Runner.OLLAMA:
+        step = _PADDING if model.rules.engine_pads else 1
+        full = _round_up(slots * context, step)
+        return full, full if limit >= context else _round_up(slots * limit + applied.batch, step)
+    per_slot = _round_up(_round_up(slots * context, _PADDING) // slots, _PADDING)
+    return _streams(model, applied) * per_slot, slots * _round_up(min(per_slot, limit), _PADDING)
+
+
+def _window_limit(model: Model, applied: Applied) -> int:
+    """The context of one slot beyond which window layers stop growing."""
+    if applied.runner is Runner.OLLAMA:
+        return model.rules.engine_memory or model.layers.window + (applied.parallel > 1)
+    return model.layers.window + applied.batch
+
+
+def _streams(model: Model, applied: Applied) -> int:
+    # The bundled llama.cpp gives each slot of a hybrid model the context of all slots.
+    oversized = applied.runner is Runner.LLAMA_CPP and model.layers.state
+    return applied.parallel**2 if oversized else applied.parallel
+
+
+def _widths(model: Model, applied: Applied) -> list[tuple[int, bool]]:
+    """Elements for each cell in each group of equal layers, and whether a window bounds the group."""
+    groups = model.layers.attention
+    shared_values = None
+    if applied.runner is Runner.LLAMA_SERVER and model.layers.latent:
+        shared_values = 0
+    elif applied.runner is not Runner.OLLAMA and not applied.flash_attention:
+        # Transposed values have one row length for the whole model.
+        shared_values = max((kind.values for kind, _ in groups), default=0)
+    return [
+        (
+            count * (kind.keys + (kind.values if shared_values is None else shared_values)),
+            kind.windowed and applied.runner is not Runner.LLAMA_CPP,
+        )
+        for kind, count in groups
+    ]
+
+
+def _draft_cell_bytes(model: Model, applied: Applied) -> int:
+    return model.layers.draft_width * _F16 if applied.draft else 0
+
+
+def _stored(elements: int, applied: Applied) -> int:
+    return elements * BLOCK_BYTES.get(applied.kv_cache_type, BLOCK_BYTES["f16"]) // _BLOCK
+
+
+def _round_up(number: int, step: int) -> int:
+    return -(-number // step) * step

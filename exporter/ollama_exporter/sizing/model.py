@@ -1,0 +1,107 @@
+"""A model's metadata, reduced to the few numbers that sizing needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ollama_exporter.sizing.architectures import ARCHITECTURES, UNLISTED, Rules
+from ollama_exporter.sizing.layers import Layers, read_layers
+from ollama_exporter.sizing.metadata import ArrayWithheld, Metadata, Unsizable, whole
+
+_SMALLEST_VOCABULARY = 30_000
+_TOKENS_PER_WIDTH = 32  # Llama 3.1 8B has 31, LFM2 32 and Mistral Small 26
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """The widths that compute buffers grow with. One that the metadata lacks is 0 or estimated."""
+
+    width: int
+    heads: int
+    activations: int  # elements alive for each token at the widest point of a layer
+    vocabulary: int
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    architecture: str
+    trained_context: int | None
+    embedding: bool
+    vision: bool
+    unsizable: str | None
+    layers: Layers
+    graph: Graph
+    engine_accepts: bool  # whether Ollama's engine would take the file, given the architecture
+    equal_head_lengths: bool
+
+    @property
+    def rules(self) -> Rules:
+        return ARCHITECTURES.get(self.architecture, UNLISTED)
+
+    @classmethod
+    def from_metadata(
+        cls, model_info: Mapping[str, Any], *, vision: bool = False, projector: bool = False
+    ) -> Self:
+        """`projector` says that the vision tower is in a file of its own. Never raises."""
+        meta = Metadata(model_info)
+        rules = ARCHITECTURES.get(meta.architecture, UNLISTED)
+        try:
+            layers, unsizable = read_layers(meta, rules), None
+        except Unsizable as reason:
+            layers, unsizable = Layers(), str(reason)
+        graph = _graph(meta, rules)
+        key_length, value_length = (_head_length(meta, part) for part in ("key", "value"))
+        return cls(
+            architecture=meta.architecture,
+            trained_context=whole(meta.raw("context_length")) or None,
+            embedding="pooling_type" in meta,
+            vision=vision or projector or "vision.block_count" in meta,
+            unsizable=unsizable,
+            layers=layers,
+            graph=graph,
+            engine_accepts=not projector and _engine_accepts(meta, rules),
+            equal_head_lengths=key_length == value_length != 0,
+        )
+
+
+def needs_arrays(model_info: Mapping[str, Any]) -> bool:
+    """Whether sizing takes a verbose /api/show, which also brings megabytes of vocabulary."""
+    meta = Metadata(model_info)
+    try:
+        read_layers(meta, ARCHITECTURES.get(meta.architecture, UNLISTED))
+    except Unsizable as reason:
+        return isinstance(reason, ArrayWithheld)
+    return False
+
+
+def _engine_accepts(meta: Metadata, rules: Rules) -> bool:
+    if meta.architecture == "llama" and meta.hint("expert_count"):
+        return False
+    return rules.engine_tokenizer in (None, meta.info.get("tokenizer.ggml.pre"))
+
+
+def _head_length(meta: Metadata, part: str) -> int:
+    default = meta.hint("embedding_length") // (meta.hint("attention.head_count") or 1)
+    return meta.hint(f"attention.{part}_length") or default
+
+
+def _graph(meta: Metadata, rules: Rules) -> Graph:
+    width, heads = meta.hint("embedding_length"), meta.hint("attention.head_count")
+    experts = meta.hint("expert_used_count")
+    expert_width = meta.hint("expert_feed_forward_length") or meta.hint("feed_forward_length")
+    widest = max(
+        3 * heads * _head_length(meta, "key"),
+        3 * (meta.hint("feed_forward_length") or 4 * width),
+        experts * max(3 * expert_width, 2 * width),
+        8 * meta.hint("ssm.inner_size"),
+    )
+    return Graph(width, heads, 3 * width + widest, _vocabulary(meta, rules, width))
+
+
+def _vocabulary(meta: Metadata, rules: Rules, width: int) -> int:
+    """Most files do not state it. Special tokens tend to come last, so their ids come close."""
+    last_special = max(
+        whole(meta.info.get(f"tokenizer.ggml.{name}_token_id")) or 0 for name in ("bos", "eos")
+    )
+    estimate = last_special if last_special >= _SMALLEST_VOCABULARY else _TOKENS_PER_WIDTH * width
+    return meta.hint("vocab_size") or rules.vocabulary or estimate

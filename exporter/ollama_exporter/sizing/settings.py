@@ -1,0 +1,147 @@
+"""From what an operator configures to what Ollama tells the runner."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ollama_exporter import versions
+from ollama_exporter.sizing.model import Model
+from ollama_exporter.units import GIB
+from ollama_exporter.versions import Version
+
+CACHE_TYPES = ("f16", "q8_0", "q4_0")
+# Bytes in a block of 32 elements, for every type that llama-server accepts.
+BLOCK_BYTES = {
+    "f32": 128,
+    "f16": 64,
+    "bf16": 64,
+    "q8_0": 34,
+    "q5_1": 24,
+    "q5_0": 22,
+    "q4_1": 20,
+    "q4_0": 18,
+    "iq4_nl": 18,
+}
+UNQUANTISED = ("f32", "f16", "bf16")
+
+_RAISES_BY_VRAM: Version = (0, 11, 4)
+_RAISES_VISION_CONTEXT: Version = (0, 11, 5)
+_AUTOMATIC_FLASH_ATTENTION: Version = (0, 13, 4)
+
+_CONTEXT_BY_VRAM = ((47 * GIB, 262144), (23 * GIB, 32768), (0, 4096))
+_BATCH_BY_CELLS = ((32768, 2048), (4096, 1024), (0, 512))
+_DEFAULT_BATCH = 512
+_EMBEDDING_BATCH = 2048
+_SMALLEST_CONTEXT = 4
+
+
+class Runner(StrEnum):
+    OLLAMA = "ollama"
+    LLAMA_CPP = "llama.cpp"
+    LLAMA_SERVER = "llama-server"
+
+
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    """What an operator configured. None is unset."""
+
+    context: int
+    parallel: int | None = None
+    kv_cache_type: str | None = None
+    flash_attention: bool | None = None
+    batch: int | None = None
+    new_engine: bool = False
+    draft: int = 0  # the Modelfile's draft_num_predict
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    """What the runner is told. The context is that of one slot, before padding."""
+
+    runner: Runner
+    context: int
+    parallel: int
+    kv_cache_type: str
+    flash_attention: bool
+    batch: int
+    draft: int = 0  # tokens drafted by the model's own multi-token-prediction layers
+
+
+def default_context(version: Version, total_vram: int | None) -> int | None:
+    """The context when nothing sets one, or None when that depends on VRAM that is unknown."""
+    if version < versions.DEFAULT_CONTEXT_BY_VRAM:
+        return 4096 if version >= versions.DEFAULT_CONTEXT_4096 else 2048
+    if total_vram is None:
+        return None
+    return next(context for vram, context in _CONTEXT_BY_VRAM if max(total_vram, 0) >= vram)
+
+
+def minimum_context(model: Model, version: Version, total_vram: int | None) -> int:
+    """What Ollama raises a smaller request to. Unknown VRAM counts as little."""
+    roomy = version < _RAISES_BY_VRAM or (total_vram or 0) >= 20 * GIB
+    if roomy and model.rules.raised <= version < versions.DEFAULT_CONTEXT_BY_VRAM:
+        return 8192
+    return 2048 if model.vision and version >= _RAISES_VISION_CONTEXT else _SMALLEST_CONTEXT
+
+
+def apply(model: Model, version: Version, wishes: Wishes, runner: Runner | None = None) -> Applied:
+    """Pass `runner` when it was observed. Raise the context by `minimum_context` if VRAM is known."""
+    runner = runner or _runner(model, version, wishes)
+    context = max(wishes.context, minimum_context(model, version, None))
+    if model.trained_context and version >= versions.CLAMPS_CONTEXT:
+        context = min(context, model.trained_context)
+    one_slot = model.embedding or version >= model.rules.one_slot
+    parallel = 1 if one_slot else max(wishes.parallel or 1, 1)
+    batch = max(wishes.batch or 0, 0)
+    cache_type = (wishes.kv_cache_type or "").strip().lower() or "f16"
+
+    if runner is Runner.LLAMA_SERVER:
+        batch = batch or _automatic_batch(model, context, parallel)
+        draft = max(wishes.draft, 0) if model.layers.draft_width else 0
+        return Applied(
+            runner, context, parallel, cache_type, wishes.flash_attention is not False, batch, draft
+        )
+
+    wanted = version >= model.rules.flash if wishes.flash_attention is None else wishes.flash_attention
+    flash = wanted and _allows_flash_attention(model, version)
+    # Left to decide, llama.cpp turns it on, but by then Ollama has dropped a quantised type.
+    automatic = (
+        runner is Runner.LLAMA_CPP
+        and wishes.flash_attention is None
+        and version >= _AUTOMATIC_FLASH_ATTENTION
+    )
+    if automatic or not flash or cache_type not in CACHE_TYPES:
+        cache_type = "f16"
+    return Applied(
+        runner, context, parallel, cache_type, flash or automatic, min(batch or _DEFAULT_BATCH, context)
+    )
+
+
+def load_fails(applied: Applied) -> str | None:
+    """Why the runner would refuse these settings. Only llama-server gets them unchecked."""
+    if applied.runner is not Runner.LLAMA_SERVER or applied.kv_cache_type in UNQUANTISED:
+        return None
+    if applied.kv_cache_type not in BLOCK_BYTES:
+        return "llama-server does not know this cache type; set OLLAMA_KV_CACHE_TYPE to f16, q8_0 or q4_0"
+    if not applied.flash_attention:
+        return (
+            f"a {applied.kv_cache_type} cache needs flash attention; unset OLLAMA_FLASH_ATTENTION or use f16"
+        )
+    return None
+
+
+def _runner(model: Model, version: Version, wishes: Wishes) -> Runner:
+    if version >= versions.LLAMA_SERVER:
+        return Runner.LLAMA_SERVER
+    chosen = version >= model.rules.engine or (wishes.new_engine and model.rules.engine_optional)
+    return Runner.OLLAMA if chosen and model.engine_accepts else Runner.LLAMA_CPP
+
+
+def _allows_flash_attention(model: Model, version: Version) -> bool:
+    return model.equal_head_lengths and not model.embedding and version < model.rules.no_flash
+
+
+def _automatic_batch(model: Model, context: int, parallel: int) -> int:
+    """What Ollama aims for. It steps down when memory is short, so this is the costly case."""
+    if model.embedding:
+        return min(_EMBEDDING_BATCH, context)
+    return next(batch for cells, batch in _BATCH_BY_CELLS if context * parallel > cells)
