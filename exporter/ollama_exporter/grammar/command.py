@@ -1,0 +1,54 @@
+"""A runner's command line, whether from /proc or from the log."""
+
+from collections.abc import Sequence
+
+from ollama_exporter.grammar import values
+from ollama_exporter.grammar.events import LoadFacts
+from ollama_exporter.names import weights_id
+from ollama_exporter.sizing import Runner
+
+
+def parse_command(words: Sequence[str]) -> LoadFacts | None:
+    """None for a GPU probe or an import, which have no model."""
+    # The log joins arguments with spaces, so a path can span several words.
+    flags: dict[str, list[str]] = {"": []}
+    current = flags[""]
+    for word in words:
+        if word.startswith("-") and word.lstrip("-")[:1].isalpha():
+            current = flags[word] = []
+        else:
+            current.append(word)
+
+    def value(*names: str) -> str | None:
+        return next((" ".join(flags[name]) for name in names if name in flags), None)
+
+    if "--model" not in flags:
+        return None
+    runner = _runner(" ".join(flags[""]), flags)
+    total = values.integer(value("-c", "--ctx-size")) or None
+    facts = LoadFacts(
+        weights=weights_id(model) if (model := value("--model")) else None,
+        port=values.integer(value("--port")),
+        runner=runner,
+        total_context=total,
+        parallel=values.integer(value("-np", "--parallel")) or None,
+        batch=values.integer(value("-ub", "--batch-size")) or None,
+        kv_cache_type=values.cache_type(value("--cache-type-k", "--kv-cache-type")),
+        flash_attention=values.switch(value("--flash-attn")),
+        has_draft=any(flag.startswith("--spec-") for flag in flags) or None,
+    )
+    # A missing flag means the default only on a whole command line that carries settings at all.
+    if runner is Runner.LLAMA_SERVER and "--flash-attn" in flags:
+        return facts._replace(kv_cache_type=facts.kv_cache_type or "f16")
+    if runner is not Runner.LLAMA_SERVER and total and facts.port:
+        flash_attention = "--flash-attn" in flags
+        return facts._replace(kv_cache_type=facts.kv_cache_type or "f16", flash_attention=flash_attention)
+    return facts
+
+
+def _runner(program: str, flags: dict[str, list[str]]) -> Runner | None:
+    if program.removesuffix(".exe").endswith("llama-server") or "-np" in flags:
+        return Runner.LLAMA_SERVER
+    if "--ollama-engine" in flags:
+        return Runner.OLLAMA
+    return None if any(flag.endswith("-engine") for flag in flags) else Runner.LLAMA_CPP

@@ -1,0 +1,103 @@
+"""Turns what a log source read into timed events."""
+
+import re
+from typing import NamedTuple
+
+from ollama_exporter.grammar import access, runner, server, system
+from ollama_exporter.grammar import events as ev
+from ollama_exporter.grammar.envelope import Envelopes
+from ollama_exporter.grammar.times import iso_time, prefix_time
+from ollama_exporter.sources.readings import LogBatch, Origin
+
+_COLOUR = re.compile(r"(?:\x1b|#033)\[[\d;]{0,20}[mK]")
+# Not events, but proof that a log is Ollama's or the kernel's.
+_FAMILIAR = re.compile(r"(?:llama|llm|ggml|common)_\w+: |srv |slot |load_tensors: |Linux version \d")
+_OLLAMA_SOURCE = re.compile(r" source=(?:routes|sched|server|llama_server|runner|images|gpu|types|ggml)\.go:")
+
+
+class Decoded(NamedTuple):
+    events: list[ev.Timed]
+    lines: int
+    too_long: int
+    uid: int | None = None
+
+
+class Decoder:
+    """For one log. `today` gives a year to timestamps that have none."""
+
+    def __init__(self, today: float) -> None:
+        self._today = today
+        self._envelopes = Envelopes()
+        self._anchor: tuple[str, float] | None = None
+        self._last_access = ""
+        self.recognised = False
+
+    def decode(self, batch: LogBatch, now: float | None = None) -> Decoded:
+        """`now` is given for lines that were just written, and dates those that carry no time."""
+        events: list[ev.Timed] = []
+        requests = list(batch.access_lines)
+        lines = _plain(batch.text).split("\n")[:-1]
+        for line in lines:
+            if line.startswith(access.MARK):
+                requests.append(line)
+            elif line.startswith("time="):
+                self._add(events, requests, line.rstrip(), Origin.OLLAMA, now)
+            elif unwrapped := self._envelopes.unwrap(line.lstrip("\ufeff\ufffd")):
+                message, origin, stamp = unwrapped
+                self._add(events, requests, _plain(message).rstrip(), origin, now, stamp)
+        for message, origin, time in batch.entries:
+            self._add(events, requests, _plain(message).rstrip(), origin, time)
+        if requests:
+            self.recognised = True
+            self._last_access = requests[-1]
+            events += access.parse(requests, now)
+        too_long, self._envelopes.too_long = batch.too_long + self._envelopes.too_long, 0
+        return Decoded(events, len(lines) + len(batch.entries) + len(batch.access_lines), too_long, batch.uid)
+
+    def _add(
+        self,
+        events: list[ev.Timed],
+        requests: list[str],
+        message: str,
+        origin: Origin | None,
+        time: float | None,
+        stamp: str = "",
+    ) -> None:
+        event: ev.Event | None
+        if origin is Origin.SYSTEM:
+            event = system.parse(message)
+            self.recognised = self.recognised or bool(_FAMILIAR.match(message))
+        elif message.startswith(access.MARK):
+            requests.append(message)
+            return
+        elif line := server.LINE.match(message):
+            event = server.parse(line)
+            self.recognised = self.recognised or bool(_OLLAMA_SOURCE.search(message, 0, line.end()))
+            if event is not None and (own_time := iso_time(line[1])):
+                time = time or own_time
+                self._anchor = (stamp, own_time) if stamp else None
+        else:
+            event = runner.parse(message)
+            if event is None and origin is None:
+                event = system.parse(message)
+            self.recognised = self.recognised or bool(_FAMILIAR.match(message))
+        if event is None:
+            return
+        if time is None and stamp:
+            time = self._prefix_time(stamp)
+        if time is None and isinstance(event, ev.PromptBegan | ev.PromptRejected | ev.ContextShifted):
+            # Hours can pass between timed lines, but the access log keeps ticking.
+            time = access.stamp(requests[-1] if requests else self._last_access)
+        self.recognised = True
+        events.append((time, event))
+
+    def _prefix_time(self, stamp: str) -> float | None:
+        time = prefix_time(stamp, self._today)
+        # A line with both kinds of timestamp shows which zone and year the prefixes are in.
+        if time and self._anchor and (anchor := prefix_time(self._anchor[0], self._today)):
+            return time + round((self._anchor[1] - anchor) / 900) * 900
+        return time
+
+
+def _plain(text: str) -> str:
+    return _COLOUR.sub("", text) if "\x1b" in text or "#033" in text else text

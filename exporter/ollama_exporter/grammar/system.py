@@ -1,0 +1,65 @@
+"""Kills, as the kernel, systemd, systemd-oomd and earlyoom report them."""
+
+import re
+from collections.abc import Callable
+
+from ollama_exporter.grammar import events as ev
+from ollama_exporter.grammar.table import Table
+from ollama_exporter.grammar.values import integer
+from ollama_exporter.units import KIB, MIB
+
+_COMM = r"(.{1,15}?)"
+_UNIT = r"([\w@.:\\-]{1,255})"
+_REASON = r"(Memory cgroup out of memory|Out of memory)(?: \(oom_kill_allocating_task\))?: "
+_DETAIL = re.compile(r"(total-vm|anon-rss|UID)[: ](\d{1,15})(?=kB|[, ])")
+
+
+def _killer(reason: str) -> ev.Killer | None:
+    if not reason:
+        return None
+    return ev.Killer.CGROUP if reason.startswith(("Memory cgroup", "MEMCG")) else ev.Killer.KERNEL
+
+
+def _killed(reason: str, pid: str, comm: str, rest: str) -> ev.Event:
+    details = {key: int(number) for key, number in _DETAIL.findall(rest)}
+    resident = details.get("anon-rss")
+    return ev.ProcessKilled(
+        int(pid),
+        comm,
+        _killer(reason),
+        uid=details.get("UID"),
+        virtual_size=details.get("total-vm"),
+        resident=resident and resident * KIB,
+    )
+
+
+_SHAPES = Table[Callable[..., ev.Event]](
+    {
+        r".{1,15} invoked oom-killer: ": lambda: ev.OomReportBegan(None),
+        rf"oom-kill:constraint=CONSTRAINT_(\w{{1,20}}),.{{0,2000}}?,task_memcg=([^,]{{1,1000}}),task={_COMM},"
+        r"pid= {0,6}<int>,uid= {0,6}<int>": lambda constraint, cgroup, comm, pid, uid: ev.ProcessKilled(
+            int(pid), comm, _killer(constraint), int(uid), cgroup
+        ),
+        # Before Linux 5.1 this line names a candidate, whose child may be killed in its place.
+        rf"{_REASON}Kill process ": lambda reason: ev.OomReportBegan(_killer(reason)),
+        rf"(?:{_REASON})?Killed process <int> \({_COMM}\)([, ].{{0,200}}|>?$)": _killed,
+        r"Tasks in (\S{1,1000}) are going to be killed due to memory\.oom\.group": ev.GroupDoomed,
+        rf"{_UNIT}: A process of this unit has been killed by the OOM": lambda unit: ev.UnitKilled(
+            unit, ev.Killer.KERNEL, by_systemd=True
+        ),
+        rf"{_UNIT}: systemd-oomd killed ": lambda unit: ev.UnitKilled(unit, ev.Killer.OOMD, by_systemd=True),
+        r"Killed (/\S{1,1000}) due to (?:memory|swap)": lambda cgroup: ev.UnitKilled(
+            cgroup, ev.Killer.OOMD, by_systemd=False
+        ),
+        rf'sending SIG(?:TERM|KILL) to process <int> (?:uid <int> )?"{_COMM}": (?:.{{0,60}}?VmRSS <int> MiB)?': (
+            lambda pid, uid, comm, mib: ev.ProcessKilled(
+                int(pid), comm, ev.Killer.EARLYOOM, integer(uid), resident=int(mib) * MIB if mib else None
+            )
+        ),
+    }
+)
+
+
+def parse(text: str) -> ev.Event | None:
+    found = _SHAPES.find(text)
+    return found[0](*found[1]) if found else None

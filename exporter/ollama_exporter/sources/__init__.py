@@ -1,0 +1,1 @@
+"""All I/O. Each source reads one thing and knows no metric."""
