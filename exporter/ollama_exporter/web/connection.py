@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 MAX_HEAD_BYTES = 16 * 1024
 _TLS_RECORD_BYTES = 16 * 1024
+_TLS_HANDSHAKE = b"\x16"
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 T = TypeVar("T")
@@ -43,6 +44,8 @@ class Connection:
 
     def read_head(self) -> Steps[bytes | None]:
         """The request line and headers, or None when they exceed MAX_HEAD_BYTES."""
+        if self._received.startswith(_TLS_HANDSHAKE):  # https:// by mistake, and no blank line will come
+            return self._received
         searched = 0
         while not (end := _END_OF_HEAD.search(self._received, searched, MAX_HEAD_BYTES)):
             if len(self._received) >= MAX_HEAD_BYTES:

@@ -8,6 +8,7 @@ Routes run on the server's thread, so they must not wait for anything.
 import contextlib
 import logging
 import math
+import resource
 import selectors
 import socket
 import ssl
@@ -115,7 +116,9 @@ class WebServer:
 
     def _make_room(self) -> bool:
         """When full, drop the stalest connection of the address that holds the most."""
-        if len(self._conversations) < MAX_CONNECTIONS:
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        limit = min(MAX_CONNECTIONS, descriptors // 2)  # the sources need some too
+        if len(self._conversations) < limit:
             return True
         held = Counter(connection.peer for connection in self._conversations)
         stalest = min(self._conversations, key=lambda c: (-held[c.peer], c.last_used))
@@ -124,9 +127,7 @@ class WebServer:
             for listener in self._listeners:
                 self._selector.unregister(listener)
             return False
-        self._complain(
-            "%d connections are open, most from %s; dropping the stalest", MAX_CONNECTIONS, stalest.peer
-        )
+        self._complain("%d connections are open, most from %s; dropping the stalest", limit, stalest.peer)
         self._drop(stalest)
         return True
 
