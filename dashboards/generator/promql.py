@@ -1,0 +1,58 @@
+"""Pieces of PromQL that the dashboards share."""
+
+import re
+
+# The alerts' thresholds.
+SWAP_BYTES = 64 * 2**20
+LOW_MEMORY_BYTES = 2**30
+GPU_RATIO = 0.95
+
+_SELECTOR = re.compile(r"\b(ollama_\w+|up)\b(?:\{([^}]*)\})?")
+
+
+def scoped(expression: str) -> str:
+    """The expression on one line, with each selector held to the chosen jobs and instances."""
+
+    def narrow(selector: re.Match[str]) -> str:
+        matchers = filter(None, ['job=~"$job"', 'instance=~"$instance"', selector[2]])
+        return f"{selector[1]}{{{', '.join(matchers)}}}"
+
+    return _SELECTOR.sub(narrow, " ".join(expression.split()))
+
+
+def _by(labels: str) -> str:
+    return f" by ({labels}) " if labels else ""
+
+
+def rate(counter: str, by: str = "") -> str:
+    return f"sum{_by(by)}(rate({counter}[$__rate_interval]))"
+
+
+def in_range(timestamp: str) -> str:
+    return f"{timestamp} > time() - $__range_s"
+
+
+def events(counter: str, last_timestamp: str, by: str = "") -> str:
+    """A count over the time range. An event from while the exporter was down shows only in its timestamp."""
+    counted = f"floor(sum{_by(by)}(increase({counter}[$__range])))"
+    return f"{counted} > 0 or count{_by(by)}({in_range(last_timestamp)}) or {counted}"
+
+
+def prompts_cut(by: str = "") -> str:
+    return events("ollama_prompt_truncations_total", "ollama_prompt_truncation_last_timestamp_seconds", by)
+
+
+def kills(by: str = "") -> str:
+    return events('ollama_oom_kills_total{victim="ollama"}', "ollama_oom_kill_last_timestamp_seconds", by)
+
+
+def swapped(by: str = "") -> str:
+    """Zero with no model loaded, and nothing when the processes cannot be seen."""
+    seen = 'ollama_exporter_source_up{source="processes"} == 1'
+    return f"sum{_by(by)}(ollama_runner_swap_bytes) or 0 * group{_by(by)}({seen})"
+
+
+def gpu_share(by: str = "") -> str:
+    """The share of the model that is least on a GPU, leaving out servers that have none."""
+    has_gpu = "ollama_server_gpus > 0 or ollama_model_gpu_ratio > 0"
+    return f"min{_by(by)}(ollama_model_gpu_ratio and on (job, instance) ({has_gpu}))"
