@@ -5,10 +5,10 @@ An architecture without a row is sized from its metadata alone.
 
 from dataclasses import dataclass
 
-from ollama_exporter.versions import NEWEST, Version
+from ollama_exporter.versions import Version
 
 ALWAYS: Version = (0, 0, 0)
-NEVER: Version = (NEWEST[0] + 10_000, 0, 0)
+NEVER: Version = (10_000, 0, 0)  # above any version that can be parsed
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,7 @@ class Rules:
     engine_optional: bool = False  # OLLAMA_NEW_ENGINE moves it to Ollama's engine
     engine_tokenizer: str | None = None  # the engine takes only files with this tokenizer.ggml.pre
     engine_pads: bool = True
-    engine_memory: int | None = None  # tokens that the engine's window layers keep, if not the window
+    engine_memory: int = 0  # tokens that the engine's window layers keep, if more than the window
 
     period: int | None = None  # one layer in this many has full attention; 1 means no windows
     full_first: bool = False  # that layer opens its period rather than closing it
@@ -32,6 +32,7 @@ class Rules:
 
     attention_interval: int | None = None  # when the metadata gives no full_attention_interval
     state_beside_attention: bool = False  # every layer has both
+    early_state_in_cache_type: bool = False  # before 0.17.1 the engine keeps one copy, and not as f32
     drops_attention: bool = False  # a layer without KV heads holds nothing
     encoder: bool = False  # has no cache
     encoder_if_pooled: bool = False  # its embedding variant has no cache
@@ -59,7 +60,7 @@ _ROWS = {
         vocabulary=256_000,
     ),
     "gemma3": Rules(engine=(0, 6, 0), flash=(0, 12, 6), period=6, encoder_if_pooled=True, vocabulary=262_144),
-    "gemma3n": Rules(engine=(0, 9, 3), period=5),
+    "gemma3n": Rules(engine=(0, 9, 3), period=5, vocabulary=262_144),
     "gemma4": Rules(engine=(0, 20, 0), flash=(0, 20, 4), engine_memory=4096, vocabulary=262_144),
     "glm4moelite": Rules(engine=(0, 14, 3), flash=(0, 14, 3)),
     "glmocr": Rules(engine=(0, 15, 5), flash=(0, 15, 5)),
@@ -67,7 +68,7 @@ _ROWS = {
     "gptoss": Rules(engine=(0, 11, 0), flash=(0, 11, 8), raised=(0, 11, 0), period=2, engine_memory=4096),
     "grok": Rules(no_flash=ALWAYS),
     "laguna": Rules(engine=(0, 22, 0), window=512),
-    "lfm2": Rules(engine=(0, 14, 3), flash=(0, 14, 3), one_slot=(0, 15, 5)),
+    "lfm2": Rules(engine=(0, 14, 3), flash=(0, 14, 3), one_slot=(0, 15, 5), early_state_in_cache_type=True),
     "lfm2moe": Rules(engine=(0, 17, 1), flash=(0, 17, 1), one_slot=(0, 15, 5)),
     "llama qwen2": Rules(engine_optional=True, period=1),
     "llama4": Rules(engine=(0, 6, 7), period=4, window=8192, engine_memory=_WHOLE_CONTEXT),

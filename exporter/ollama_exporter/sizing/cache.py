@@ -7,7 +7,7 @@ from ollama_exporter.versions import Version
 _EXACT_FROM: Version = (0, 13, 2)
 _PADDING = 256
 _BLOCK = 32
-_F16, _F32 = 2, 4
+_F32 = 4
 
 # Ollama's engine allocates checkpoints of the recurrent state beside the live copy.
 _ENGINE_CHECKPOINTS: Version = (0, 17, 1)
@@ -16,11 +16,10 @@ _EARLY_ENGINE_COPIES = 33
 
 
 def kv_cache_bytes(model: Model, version: Version, applied: Applied) -> int:
-    """Everything that holds the context, recurrent state included."""
+    """The main cache and the recurrent state. A draft cache counts only towards the total."""
     full, window = cells(model, applied)
     elements = sum(width * (window if windowed else full) for width, windowed in _widths(model, applied))
-    draft = full * _draft_cell_bytes(model, applied)
-    return _stored(elements, applied) + draft + recurrent_bytes(model, version, applied)
+    return _stored(elements, applied) + recurrent_bytes(model, version, applied)
 
 
 def recurrent_bytes(model: Model, version: Version, applied: Applied) -> int:
@@ -30,7 +29,7 @@ def recurrent_bytes(model: Model, version: Version, applied: Applied) -> int:
         return elements * _F32 * (1 + applied.draft)
     if version >= _ENGINE_CHECKPOINTS:
         return elements * _F32 * _ENGINE_COPIES
-    if model.architecture == "lfm2":
+    if model.rules.early_state_in_cache_type:
         return _stored(elements, applied)
     return elements * _F32 * _EARLY_ENGINE_COPIES
 
@@ -39,15 +38,16 @@ def token_bytes(model: Model, version: Version, applied: Applied) -> int:
     """What one more token of context costs over all slots, ignoring the steps of padding."""
     window_grows = applied.context < _window_limit(model, applied)
     elements = sum(width for width, windowed in _widths(model, applied) if window_grows or not windowed)
-    return _streams(model, applied) * (_stored(elements, applied) + _draft_cell_bytes(model, applied))
+    return _streams(model, applied) * _stored(elements, applied)
 
 
 def inexact_reason(model: Model, version: Version, applied: Applied) -> str | None:
     """Why the cache's size is only an estimate, or None when it is exact."""
     if model.unsizable or model.layers.doubt:
         return model.unsizable or model.layers.doubt
-    if model.layers.windows_unknown and applied.runner is not Runner.LLAMA_CPP:
-        return "the metadata does not say which layers use the sliding window, so all count in full"
+    windows_matter = applied.runner is not Runner.LLAMA_CPP and applied.context > model.layers.window
+    if model.layers.windows_unknown and windows_matter:
+        return "the metadata does not fully describe the sliding window, so all layers count in full"
     if applied.kv_cache_type not in BLOCK_BYTES:
         return "the cache type is unknown, and counts as f16"
     if version < _EXACT_FROM and applied.runner is not Runner.LLAMA_SERVER:
@@ -61,7 +61,7 @@ def is_exact(model: Model, version: Version, applied: Applied) -> bool:
 
 def cells(model: Model, applied: Applied) -> tuple[int, int]:
     """Tokens that a full layer and a window layer have room for, over all slots."""
-    context, slots = applied.context, max(applied.parallel, 1)
+    context, slots = applied.context, applied.parallel
     limit = _window_limit(model, applied)
     if applied.runner is Runner.OLLAMA:
         step = _PADDING if model.rules.engine_pads else 1
@@ -74,7 +74,7 @@ def cells(model: Model, applied: Applied) -> tuple[int, int]:
 def _window_limit(model: Model, applied: Applied) -> int:
     """The context of one slot beyond which window layers stop growing."""
     if applied.runner is Runner.OLLAMA:
-        return model.rules.engine_memory or model.layers.window + (applied.parallel > 1)
+        return max(model.rules.engine_memory, model.layers.window + (applied.parallel > 1))
     return model.layers.window + applied.batch
 
 
@@ -100,10 +100,6 @@ def _widths(model: Model, applied: Applied) -> list[tuple[int, bool]]:
         )
         for kind, count in groups
     ]
-
-
-def _draft_cell_bytes(model: Model, applied: Applied) -> int:
-    return model.layers.draft_width * _F16 if applied.draft else 0
 
 
 def _stored(elements: int, applied: Applied) -> int:

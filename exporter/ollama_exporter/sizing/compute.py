@@ -4,39 +4,50 @@ from functools import lru_cache
 
 from ollama_exporter.sizing.cache import cells, kv_cache_bytes
 from ollama_exporter.sizing.model import Model
-from ollama_exporter.sizing.settings import Applied, Runner
+from ollama_exporter.sizing.settings import UNQUANTISED, Applied, Runner
 from ollama_exporter.units import MIB
 from ollama_exporter.versions import Version
 
 _F16, _F32 = 2, 4
-_PROCESS = {Runner.OLLAMA: 96 * MIB, Runner.LLAMA_CPP: 96 * MIB, Runner.LLAMA_SERVER: 80 * MIB}
+_PROCESS = {Runner.OLLAMA: 96 * MIB, Runner.LLAMA_CPP: 96 * MIB, Runner.LLAMA_SERVER: 64 * MIB}
+_MASK = _F32 + _F16  # built as f32, then converted
 
 
 @lru_cache(maxsize=2048)
 def total_bytes(model: Model, version: Version, applied: Applied, weights: int) -> int:
-    """Weights, cache, compute buffers and the runner process itself."""
+    """Weights, caches, compute buffers and the runner process itself."""
+    draft = cells(model, applied)[0] * model.layers.draft_width * _F16 if applied.draft else 0
     working = compute_bytes(model, applied) + _PROCESS[applied.runner]
-    return weights + kv_cache_bytes(model, version, applied) + working
+    return weights + kv_cache_bytes(model, version, applied) + draft + working
 
 
 def compute_bytes(model: Model, applied: Applied) -> int:
     """The buffers for one batch. Layers reuse them, so the widest step sets the size."""
-    graph, engine = model.graph, applied.runner is Runner.OLLAMA
-    batch = (
-        applied.context
-        if engine and model.embedding
-        else min(applied.batch, applied.context * applied.parallel)
-    )
-    if model.layers.attention:
-        # Ollama's engine keeps all slots in one sequence of cells, and attends over all of it.
-        span = cells(model, applied)[0] // (1 if engine else max(applied.parallel, 1))
-    else:
-        span = 0 if model.layers.state else batch
-    if applied.flash_attention:
-        per_cell = _F16 if engine else _F32 + _F16
-    else:
-        per_cell = _F32 * (graph.heads + 1)
-    per_token = graph.activations * _F32 + span * per_cell
-    if applied.runner is Runner.LLAMA_CPP:
+    graph, span = model.graph, _span(model, applied)
+    batch = min(applied.batch, applied.context * applied.parallel)
+    if applied.runner is Runner.OLLAMA and model.layers.encoder:
+        batch = applied.context
+    scores = 0 if applied.flash_attention else graph.heads * _F32
+    per_token = graph.activations * _F32 + span * (_MASK + scores)
+    if applied.runner is Runner.LLAMA_CPP and not model.layers.encoder:
+        # The other runners keep logits only for the last token of each slot.
         per_token = max(per_token, (graph.vocabulary + 2 * graph.width) * _F32)
-    return batch * per_token
+    return batch * per_token + _unpacked_layer(model, applied)
+
+
+def _span(model: Model, applied: Applied) -> int:
+    """The cells that one token can attend to."""
+    if model.layers.encoder:
+        return applied.context if applied.runner is Runner.OLLAMA else min(applied.context, applied.batch)
+    if not model.layers.attention:
+        return 0
+    # Ollama's engine keeps all slots in one run of cells.
+    return cells(model, applied)[0] // (1 if applied.runner is Runner.OLLAMA else applied.parallel)
+
+
+def _unpacked_layer(model: Model, applied: Applied) -> int:
+    """On a GPU, flash attention expands one layer of a quantised cache to f16."""
+    if applied.kv_cache_type in UNQUANTISED:
+        return 0
+    widest = max((kind.keys + kind.values for kind, _ in model.layers.attention), default=0)
+    return _span(model, applied) * widest * _F16

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ollama_exporter.sizing.architectures import UNLISTED, Rules
-from ollama_exporter.sizing.metadata import MAX_LAYERS, Metadata, Unsizable
+from ollama_exporter.sizing.metadata import MAX_LAYERS, Metadata, Unsizable, whole
 
-_PATTERN = "attention.sliding_window_pattern"
+_WINDOW, _PATTERN = "attention.sliding_window", "attention.sliding_window_pattern"
 _HEADS, _KV_HEADS = "attention.head_count", "attention.head_count_kv"
 
 # Keys that announce a cache which these rules leave out.
@@ -38,6 +38,7 @@ class Layers:
     draft_width: int = 0  # elements for each token in the multi-token-prediction layers
     windows_unknown: bool = False  # there is a window, but nothing says which layers use it
     doubt: str | None = None
+    encoder: bool = False  # it reads its whole input at once and keeps nothing
 
 
 def read_layers(meta: Metadata, rules: Rules) -> Layers:
@@ -52,14 +53,14 @@ def read_layers(meta: Metadata, rules: Rules) -> Layers:
     if count < 1 or blocks > MAX_LAYERS:
         raise Unsizable(f"a block_count of {blocks} with {count} caching layers is not plausible")
     if _is_encoder(meta, rules):
-        return Layers()
+        return Layers(encoder=True)
 
     state = _state(meta)
     heads = _kv_heads(meta, rules, count, hybrid=state > 0)
     if not state and not any(heads):
         raise Unsizable("the metadata describes neither attention heads nor a recurrent state")
-    window = meta.number("attention.sliding_window", rules.window) if rules.period != 1 else 0
-    windowed = _windowed(meta, rules, count) if window else [False] * count
+    window = meta.number(_WINDOW, rules.window)
+    windowed = _windowed(meta, rules, count, window)
     latent = "attention.key_length_mla" in meta
     kinds = Counter(zip(heads, windowed or [False] * count, strict=True))
     attention: Counter[Attention] = Counter()
@@ -131,12 +132,14 @@ def _recurrent_layers(meta: Metadata, rules: Rules, heads: list[int]) -> int:
     return heads.count(0)
 
 
-def _windowed(meta: Metadata, rules: Rules, count: int) -> list[bool] | None:
+def _windowed(meta: Metadata, rules: Rules, count: int, window: int) -> list[bool] | None:
     """Whether each layer has a sliding window, or None when nothing tells."""
-    if rules.window_depth not in (None, count):
+    if rules.period == 1 or rules.window_depth not in (None, count):
         return [False] * count
-    period = None if isinstance(meta.raw(_PATTERN), list) else meta.hint(_PATTERN)
-    if _PATTERN in meta and not period:
+    if not window:
+        return None if _PATTERN in meta and _WINDOW not in meta else [False] * count
+    period = whole(meta.raw(_PATTERN))
+    if _PATTERN in meta and period is None:
         return [bool(flag) for flag in meta.per_layer(_PATTERN, count)]
     period = period or rules.period
     if period:

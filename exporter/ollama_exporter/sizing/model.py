@@ -81,8 +81,8 @@ def _engine_accepts(meta: Metadata, rules: Rules) -> bool:
 
 
 def _head_length(meta: Metadata, part: str) -> int:
-    default = meta.hint("embedding_length") // (meta.hint("attention.head_count") or 1)
-    return meta.hint(f"attention.{part}_length") or default
+    heads = meta.hint("attention.head_count")
+    return meta.hint(f"attention.{part}_length") or (heads and meta.hint("embedding_length") // heads)
 
 
 def _graph(meta: Metadata, rules: Rules) -> Graph:

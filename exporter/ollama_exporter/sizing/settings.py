@@ -65,6 +65,11 @@ class Applied:
     batch: int
     draft: int = 0  # tokens drafted by the model's own multi-token-prediction layers
 
+    def __post_init__(self) -> None:
+        # Fields get replaced with what a log said, where an empty type means f16.
+        object.__setattr__(self, "kv_cache_type", self.kv_cache_type.strip().lower() or "f16")
+        object.__setattr__(self, "parallel", max(self.parallel, 1))
+
 
 def default_context(version: Version, total_vram: int | None) -> int | None:
     """The context when nothing sets one, or None when that depends on VRAM that is unknown."""

@@ -1,0 +1,57 @@
+"""The rules against what real runners allocated."""
+
+import pytest
+
+from ollama_exporter.sizing import Runner, compute_bytes, is_exact, kv_cache_bytes, total_bytes
+from ollama_exporter.units import MIB
+from tests.sizing.loads import CURRENT, LOADS
+
+
+@pytest.mark.parametrize("model", sorted({load.row["model"] for load in CURRENT}))
+def test_cache_is_what_the_runner_logged(model):
+    for load in (load for load in CURRENT if load.row["model"] == model):
+        size = kv_cache_bytes(load.model, load.version, load.applied)
+        assert abs(size - load["kv_bytes"]) <= load["resolution_bytes"], load.row
+        assert is_exact(load.model, load.version, load.applied), load.row
+
+
+def test_settings_are_what_the_runner_was_told():
+    for load in CURRENT:
+        applied, row = load.applied, load.row
+        assert applied.parallel == load["applied_parallel"], row
+        assert applied.batch == load["applied_batch"], row
+        assert applied.kv_cache_type == row["applied_kv_cache_type"], row
+        if applied.runner is not Runner.LLAMA_SERVER:
+            assert applied.runner == row["engine"], row
+            assert applied.flash_attention == (row["applied_flash_attention"] != "disabled"), row
+
+
+def test_older_versions_get_the_right_runner_and_are_not_called_exact():
+    older = [load for load in LOADS if load.version < (0, 13, 2)]
+    assert older
+    for load in older:
+        assert load.applied.runner == load.row["engine"], load.row
+        assert not is_exact(load.model, load.version, load.applied)
+
+
+def test_total_covers_the_resident_size():
+    for load in CURRENT:
+        if not load.row["file_bytes"]:
+            continue
+        # Ollama's engine holds tied embeddings twice, which the file's size does not show.
+        tied = load.row["model"] == "wide-gemma3-4b" and load.applied.runner is Runner.OLLAMA
+        total = total_bytes(load.model, load.version, load.applied, load["file_bytes"])
+        assert total >= load["rss_bytes"] - (350 * MIB if tied else 0), load.row
+
+
+@pytest.mark.parametrize(
+    ("runner", "lowest", "highest"),
+    [(Runner.OLLAMA, -143, 182), (Runner.LLAMA_CPP, -10, 483), (Runner.LLAMA_SERVER, -574, 273)],
+)
+def test_compute_buffers_stay_within_the_documented_error(runner, lowest, highest):
+    errors = [
+        (compute_bytes(load.model, load.applied) - load["graph_bytes"]) / MIB
+        for load in CURRENT
+        if load.applied.runner is runner and load.row["graph_bytes"]
+    ]
+    assert lowest <= min(errors) <= max(errors) <= highest
