@@ -1,7 +1,7 @@
 """GPU memory: NVIDIA's from NVML, AMD's from sysfs."""
 
 import contextlib
-import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,8 +15,9 @@ _DISPLAY_CLASS = "0x03"  # VGA and 3D controllers
 _REMEDIES = {
     4: "let the exporter's user open /dev/nvidia*",
     9: "check `nvidia-smi`, and that the exporter's unit or container lets it open /dev/nvidia*",
+    12: "install the driver's libnvidia-ml (in a container, pass the GPU in), or use --no-collector.gpu",
     15: "the GPU has fallen off the bus; look for Xid lines in the kernel log, and reboot",
-    18: "the driver was upgraded; reboot, or reload the nvidia modules, then restart Ollama",
+    18: "the driver was upgraded; reboot, or reload its modules and restart Ollama and the exporter",
 }
 
 
@@ -25,15 +26,17 @@ class Gpu:
     id: str
     total: int
     used: int
-    processes: Mapping[int, int] = field(default_factory=dict)  # pid to bytes; empty when unknown
+    processes: Mapping[int, int] = field(default_factory=dict, hash=False)  # pid to bytes; empty when unknown
     uuid: str | None = None  # as in Ollama's `inference compute id=`
     integrated: bool = False  # it works from system memory, and `total` is only a carve-out
 
 
 class Gpus:
+    """NVML stays initialised between reads, because starting it can take seconds."""
+
     def __init__(self, sysfs: Path = Path("/sys")) -> None:
         self._drivers = sysfs / "bus/pci/drivers"
-        self._nvml: Any = None
+        self._nvml_started = False
         self._nvml_missing = False
 
     def read(self) -> tuple[Gpu, ...] | None:
@@ -42,10 +45,7 @@ class Gpus:
 
     def _devices(self, driver: str) -> list[Path]:
         """In bus order. Listed on every read, because a driver can load after the exporter."""
-        directory = self._drivers / driver
-        if not os.access(directory, os.R_OK):
-            return []
-        return sorted(directory.glob("*:*:*"))
+        return sorted((self._drivers / driver).glob("*:*:*"))
 
     def _amd(self) -> list[Gpu]:
         found = (_amd_gpu(f"amd{index}", device) for index, device in enumerate(self._devices("amdgpu")))
@@ -54,7 +54,7 @@ class Gpus:
     def _nvidia(self) -> list[Gpu]:
         if self._nvml_missing:
             return []
-        if self._nvml is None:
+        if not self._nvml_started:
             classes = (_text(device / "class") for device in self._devices("nvidia"))
             if not any(name.startswith(_DISPLAY_CLASS) for name in classes):
                 return []
@@ -64,12 +64,12 @@ class Gpus:
             self._nvml_missing = True
             return []
         try:
-            if self._nvml is None:
+            if not self._nvml_started:
                 pynvml.nvmlInit()
-                self._nvml = pynvml
+                self._nvml_started = True
             found = [_nvidia_gpu(pynvml, index) for index in range(pynvml.nvmlDeviceGetCount())]
         except pynvml.NVMLError as error:
-            self._nvml = None
+            self._nvml_started = False
             with contextlib.suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
             remedy = _REMEDIES.get(error.value, "check `nvidia-smi`")
@@ -82,22 +82,34 @@ def _nvidia_gpu(nvml: Any, index: int) -> Gpu | None:
     try:
         memory = nvml.nvmlDeviceGetMemoryInfo(handle)
     except nvml.NVMLError_NotSupported:
-        return None
-    processes = {}
+        return None  # unified memory, which the host's own figures cover
+    processes: Counter[int] = Counter()
     with contextlib.suppress(nvml.NVMLError):
-        processes = {
-            p.pid: p.usedGpuMemory
-            for p in nvml.nvmlDeviceGetComputeRunningProcesses(handle)
-            if p.usedGpuMemory
-        }
-    return Gpu(f"nvidia{index}", memory.total, memory.used, processes, nvml.nvmlDeviceGetUUID(handle))
+        for process in nvml.nvmlDeviceGetComputeRunningProcesses(handle):
+            if process.usedGpuMemory is not None:
+                processes[process.pid] += process.usedGpuMemory
+    return Gpu(f"nvidia{index}", memory.total, memory.used, dict(processes), nvml.nvmlDeviceGetUUID(handle))
 
 
 def _amd_gpu(name: str, device: Path) -> Gpu | None:
     total, used = (_text(device / f"mem_info_vram_{part}") for part in ("total", "used"))
-    if not (total.isdecimal() and used.isdecimal()):
+    if not (total.isdecimal() and used.isdecimal() and int(total)):
         return None
-    return Gpu(name, int(total), int(used))
+    serial = _text(device / "unique_id")
+    uuid = f"GPU-{serial}" if serial.strip("0") else None
+    return Gpu(name, int(total), int(used), uuid=uuid, integrated=not _is_discrete(device))
+
+
+def _is_discrete(device: Path) -> bool:
+    """Size cannot tell, as a carve-out may be 96 GiB. The driver shows these only for cards.
+
+    Older kernels have no board_info, and each of the other two is missing on some cards.
+    """
+    return (
+        (device / "board_info").exists()
+        or (device / "mem_busy_percent").exists()
+        or _text(device / "mem_info_vram_vendor") not in ("", "unknown")
+    )
 
 
 def _text(path: Path) -> str:
