@@ -10,7 +10,7 @@ from .promql import rate
 MODEL = "instance, model"
 OF_MODEL = "{{model}} on {{instance}}"
 NEEDS_TIMINGS = "Needs Ollama 0.30 or later, or the proxy."
-TOKENS_A_SECOND = "suffix: tokens/s"
+TOKENS_A_SECOND = "suffix:tokens/s"
 
 
 def _a_minute(counter: str, by: str = MODEL) -> str:

@@ -50,4 +50,4 @@ def test_grafana_knows_every_unit():
     shown = dict(zip(units, grafana_data(units=units)["units"], strict=True))
     assert [unit for unit in units if shown[unit] is None] == ["byte"]
     assert shown["bytes"] == "2 KiB"
-    assert shown["suffix: tokens/s"] == "2048 tokens/s"
+    assert shown["suffix:tokens/s"] == "2048 tokens/s"
