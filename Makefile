@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PROGRAMS := .cache/programs
 
-.PHONY: run test lint docs programs clean
+.PHONY: run test lint docs deb test-system programs clean
 
 run: $(VENV)/.run
 	@exec $(BIN)/ollama-exporter $(ARGS)
@@ -18,6 +18,13 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.run
 	$(BIN)/python -m ollama_exporter.metrics.reference > docs/metrics.md
+
+deb:
+	@packaging/build-deb
+
+# The package in a QEMU guest, with real OOM kills and swap. SUITE=trixie tests Debian 13.
+test-system: $(VENV)/.dev $(PROGRAMS)/ollama-0.24.0
+	$(BIN)/pytest --timeout=900 tests/system $(ARGS)
 
 # The real Ollama and llama-server that the tests run against.
 programs: $(PROGRAMS)/ollama-0.24.0 $(PROGRAMS)/ollama-0.12.10 $(PROGRAMS)/llama.cpp
