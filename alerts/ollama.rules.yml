@@ -111,12 +111,12 @@ groups:
             {{ .Labels.model }} holds {{ .Value | humanize1024 }}B.{{ end }}
           runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamamemoryexhaustionpredicted
 
-      # A runner reports its cache only once a request has put something in it.
+      # Where the log does not say what a cache holds, it is at most the runner's anonymous memory.
       - alert: OllamaPromptCacheCanExceedMemory
         expr: |
           sum without (model) (
             clamp_min(ollama_runner_prompt_cache_limit_bytes - ollama_runner_prompt_cache_bytes, 0)
-            or ollama_runner_prompt_cache_limit_bytes
+            or clamp_min(ollama_runner_prompt_cache_limit_bytes - ollama_runner_anonymous_memory_bytes, 0)
           ) > ollama_memory_available_bytes
         for: 2m
         keep_firing_for: 5m
@@ -126,10 +126,11 @@ groups:
           summary: The prompt caches may grow past the memory that is left.
           description: >-
             {{ $server := printf "{job=%q,instance=%q}" $labels.job $labels.instance -}}
-            The prompt caches on {{ $labels.instance }} may grow by another {{ $value | humanize1024 }}B
+            The prompt caches on {{ $labels.instance }} may grow
+            {{ if gt $value 1e18 }}without limit{{ else }}by another {{ $value | humanize1024 }}B{{ end }}
             {{- range query (print "ollama_memory_available_bytes" $server) }},
             and only {{ .Value | humanize1024 }}B is left{{ end }}.
-            {{- range query (print "ollama_runner_prompt_cache_limit_bytes" $server) | sortByLabel "model" }}
+            {{- range query (print "ollama_runner_prompt_cache_limit_bytes" $server " < Inf") | sortByLabel "model" }}
             The ceiling for {{ .Labels.model }} is {{ .Value | humanize1024 }}B.{{ end }}
           runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamapromptcachecanexceedmemory
 

@@ -286,7 +286,7 @@ tests:
       - {eval_time: 40m, alertname: OllamaMemoryExhaustionPredicted}
       - {eval_time: 44m, alertname: OllamaMemoryExhaustionPredicted}
 
-  - name: two caches outgrow what is left, one of them still empty
+  - name: two caches outgrow what is left, and the log shows only one
     interval: 1m
     input_series:
       - series: ollama_runner_prompt_cache_limit_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
@@ -295,6 +295,8 @@ tests:
         values: 3221225472x40
       - series: ollama_runner_prompt_cache_limit_bytes{job="llm", instance="a:11480", model="b:latest"}
         values: _x10 8589934592x9 stale
+      - series: ollama_runner_anonymous_memory_bytes{job="llm", instance="a:11480", model="b:latest"}
+        values: _x10 1073741824x9 stale
       - series: ollama_memory_available_bytes{job="llm", instance="a:11480"}
         values: 6442450944x40
     alert_rule_test:
@@ -306,7 +308,29 @@ tests:
             exp_annotations:
               summary: The prompt caches may grow past the memory that is left.
               description: >-
-                The prompt caches on a:11480 may grow by another 13GiB, and only 6GiB is left. The ceiling for
+                The prompt caches on a:11480 may grow by another 12GiB, and only 6GiB is left. The ceiling for
                 b:latest is 8GiB. The ceiling for llama3.1:8b is 8GiB.
               runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamapromptcachecanexceedmemory
       - {eval_time: 26m, alertname: OllamaPromptCacheCanExceedMemory}
+
+  - name: a cache with no ceiling
+    interval: 1m
+    input_series:
+      - series: ollama_runner_prompt_cache_limit_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
+        values: _x10 +Inf +Inf +Inf stale
+      - series: ollama_runner_prompt_cache_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
+        values: _x10 0x2 stale
+      - series: ollama_memory_available_bytes{job="llm", instance="a:11480"}
+        values: 64424509440x30
+    alert_rule_test:
+      - {eval_time: 11m, alertname: OllamaPromptCacheCanExceedMemory}
+      - eval_time: 12m
+        alertname: OllamaPromptCacheCanExceedMemory
+        exp_alerts:
+          - exp_labels: {job: llm, instance: "a:11480", severity: warning}
+            exp_annotations:
+              summary: The prompt caches may grow past the memory that is left.
+              description: >-
+                The prompt caches on a:11480 may grow without limit, and only 60GiB is left.
+              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamapromptcachecanexceedmemory
+      - {eval_time: 19m, alertname: OllamaPromptCacheCanExceedMemory}

@@ -153,9 +153,12 @@ def _cache() -> timeseries.Panel:
 
 
 def _projection() -> trend.Panel:
-    gpu_free = "sum by (job, instance) (ollama_gpu_memory_total_bytes - ollama_gpu_memory_used_bytes)"
+    total, used, listed = (
+        f"sum by (job, instance) (ollama_{name}_bytes)"
+        for name in ("gpu_memory_total", "gpu_memory_used", "model_vram")
+    )
     room = f"""
-        (ollama_model_vram_bytes > 0) + on (job, instance) group_left {gpu_free}
+        (ollama_model_vram_bytes > 0) + on (job, instance) group_left () ({total} - ({used} or {listed}))
         or (ollama_runner_anonymous_memory_bytes unless ollama_model_vram_bytes > 0)
         + on (job, instance) group_left ollama_memory_available_bytes
     """
@@ -169,7 +172,7 @@ def _projection() -> trend.Panel:
         .title("Projected memory by context")
         .description(
             "What each model would need at each context, against what it holds now plus what is free "
-            "(on the GPUs, if it runs there). Where the two lines cross, it stops fitting."
+            "(on the GPUs, if it runs there). The table's largest fitting context leaves 1 GiB to spare."
         )
         .datasource(panels.DATASOURCE)
         .with_target(panels.rows(curves))
