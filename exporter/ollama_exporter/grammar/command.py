@@ -36,6 +36,7 @@ def parse_command(words: Sequence[str]) -> LoadFacts | None:
         kv_cache_type=values.cache_type(value("--cache-type-k", "--kv-cache-type")),
         flash_attention=values.switch(value("--flash-attn")),
         has_draft=any(flag.startswith("--spec-") for flag in flags) or None,
+        draft_tokens=values.integer(value("--spec-draft-n-max")),
     )
     # A missing flag means the default only on a whole command line that carries settings at all.
     if runner is Runner.LLAMA_SERVER and "--flash-attn" in flags:

@@ -10,8 +10,8 @@ from ollama_exporter.grammar.times import iso_time, prefix_time
 from ollama_exporter.sources.readings import LogBatch, Origin
 
 _COLOUR = re.compile(r"(?:\x1b|#033)\[[\d;]{0,20}[mK]")
-# Not events, but proof that a log is Ollama's or the kernel's.
-_FAMILIAR = re.compile(r"(?:llama|llm|ggml|common)_\w+: |srv |slot |load_tensors: |Linux version \d")
+# Not events, but proof that a log is Ollama's.
+_FAMILIAR = re.compile(r"(?:llama|llm|ggml|common)_\w+: |srv |slot |load_tensors: ")
 _OLLAMA_SOURCE = re.compile(r" source=(?:routes|sched|server|llama_server|runner|images|gpu|types|ggml)\.go:")
 
 
@@ -47,8 +47,8 @@ class Decoder:
                 self._add(events, requests, _plain(message).rstrip(), origin, now, stamp)
         for message, origin, time in batch.entries:
             self._add(events, requests, _plain(message).rstrip(), origin, time)
+        self.recognised |= bool(requests or batch.entries or self._envelopes.saw_kernel)
         if requests:
-            self.recognised = True
             self._last_access = requests[-1]
             events += access.parse(requests, now)
         too_long, self._envelopes.too_long = batch.too_long + self._envelopes.too_long, 0
@@ -66,7 +66,6 @@ class Decoder:
         event: ev.Event | None
         if origin is Origin.SYSTEM:
             event = system.parse(message)
-            self.recognised = self.recognised or bool(_FAMILIAR.match(message))
         elif message.startswith(access.MARK):
             requests.append(message)
             return

@@ -11,9 +11,11 @@ Unwrapped = tuple[str, Origin | None, str]  # message, who wrote it if that is k
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _STAMP = (
-    rf"(?:\S{{2,12}} )?\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d| [A-Z]{{3,5}}(?= \S+ \S+: )| [+-]\d\d(?:\d\d)?)?"
+    rf"(?:\S{{2,12}} )?\d{{4}}-\d\d-\d\d[T ]{_CLOCK}"
+    r"(?:Z|[+-]\d\d:?\d\d| [A-Z]{3,5}(?= \S+ \S+: )| [+-]\d\d(?:\d\d)?)?"
     rf"|\S{{1,12}}(?: \d\d?)? {{1,2}}\d\d? {_CLOCK}"  # syslog, with the month in any language
-    r"|\[[^\]\n]{2,40}\d[ >]{0,20}\]"  # dmesg, with or without -T
+    r"|\[ {0,6}\+?\d{1,9}\.\d{6}[ <>\d.*]{0,24}\]"  # dmesg, and journalctl's short-monotonic
+    r"|\[[^\]\n]{3,24} \d\d:\d\d(?::\d\d \d{4})?\]"  # dmesg -T and -H
     r"|\d{10}\.\d{6}"
 )
 _SYSTEM_WRITERS = r"kernel|systemd|systemd-oomd|earlyoom|init"
@@ -52,6 +54,7 @@ class Envelopes:
         self._parts: dict[str, str] = {}
         self._exported_at = ""
         self.too_long = 0
+        self.saw_kernel = False
 
     def unwrap(self, line: str) -> Unwrapped | None:
         if line.startswith(("{", "\x1e{", "data: {")):
@@ -63,6 +66,7 @@ class Envelopes:
             return line, None, ""
         service, stamp, stream, tag, writer, bare_writer, desktop = prefix.groups("")
         message = line[prefix.end() :]
+        self.saw_kernel |= bare_writer == "kernel" or (stamp.startswith("[") and not writer + bare_writer)
         if stream:
             return self._joined(stream, message, tag == "F", stamp)
         if not (writer := writer or bare_writer or service or desktop):
@@ -98,13 +102,18 @@ class Envelopes:
             return None
         if isinstance(part := record.get("log"), str):  # Docker's json-file
             stream = "stdout" if record.get("stream") == "stdout" else "stderr"
-            return self._joined(stream, part.rstrip("\r\n"), part.endswith("\n"), str(record.get("time"))[:40])
+            return self._joined(
+                stream, part.rstrip("\r\n"), part.endswith("\n"), str(record.get("time"))[:40]
+            )
+        self.saw_kernel |= record.get("_TRANSPORT") == "kernel"
         stamp = _unix_stamp(str(record.get("__REALTIME_TIMESTAMP")))
         writer = str(record.get("SYSLOG_IDENTIFIER") or record.get("_COMM") or "")
         unit = str(record.get("CONTAINER_NAME") or record.get("_SYSTEMD_UNIT") or "")
         if record.get("_TRANSPORT") == "kernel" or ("ollama" not in unit and _SYSTEM.fullmatch(writer)):
             return journal_message(record), Origin.SYSTEM, stamp
-        ours = "ollama" in unit + writer or (("CONTAINER_NAME" in record or not unit) and not _is_foreign(unit))
+        ours = "ollama" in unit + writer or (
+            ("CONTAINER_NAME" in record or not unit) and not _is_foreign(unit)
+        )
         return (journal_message(record), Origin.OLLAMA, stamp) if ours else None
 
 

@@ -1,7 +1,7 @@
 """What a log line can say."""
 
 from enum import Enum, StrEnum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ollama_exporter.sizing import Runner
 
@@ -51,7 +51,7 @@ class ServerStarted(NamedTuple):
 
 class DeviceFound(NamedTuple):
     id: str
-    is_gpu: bool
+    library: str
     integrated: bool
     total: int | None
     available: int | None
@@ -95,9 +95,11 @@ class LoadFacts(NamedTuple):
     context_reduced: bool | None = None
     gpu_failed: bool | None = None
     has_draft: bool | None = None
+    draft_tokens: int | None = None
 
     def updated(self, newer: "LoadFacts") -> "LoadFacts":
-        return self._make(old if new is None else new for old, new in zip(self, newer, strict=True))
+        merged: list[Any] = [old if new is None else new for old, new in zip(self, newer, strict=True)]
+        return LoadFacts(*merged)
 
     @property
     def context(self) -> int | None:

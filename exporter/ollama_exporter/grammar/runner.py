@@ -65,7 +65,8 @@ _SHAPES = Table[Callable[..., ev.Event | None]](
         r"(?:flash_attn {1,24}=|Flash Attention(?: was auto, set to)?) (0|1|enabled|disabled)": (
             lambda _, state: ev.LoadFacts(flash_attention=values.switch(state))
         ),
-        r"(?:KV self )?size {1,2}= {1,9}[\d.]{1,20} MiB(?: \([\w ,]{1,40}?<int>/ ?\d{1,4} seqs\))?, K \((\w{1,8})\)": (
+        r"(?:KV self )?size {1,2}= {1,9}[\d.]{1,20} MiB"
+        r"(?: \([\w ,]{1,40}?<int>/ ?\d{1,4} seqs\))?, K \((\w{1,8})\)": (
             lambda _, slots, kind: ev.LoadFacts(
                 parallel=values.integer(slots) or None, kv_cache_type=values.cache_type(kind)
             )

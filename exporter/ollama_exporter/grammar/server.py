@@ -64,11 +64,11 @@ def _buffer(fields: Fields, what: str) -> ev.Event | None:
 
 
 def _device(fields: Fields) -> ev.Event | None:
-    if "library" not in fields:
+    if not re.fullmatch(r"[A-Za-z]{1,16}", fields.get("library", "")):
         return None
     return ev.DeviceFound(
         id=fields.get("id", "")[:64],
-        is_gpu=fields["library"].lower() != "cpu",
+        library=fields["library"].lower(),
         integrated=fields.get("type") == "iGPU",
         total=values.size(fields.get("total")),
         available=values.size(fields.get("available")),
@@ -82,9 +82,10 @@ def _clamped(fields: Fields) -> ev.Event:
     return ev.LoadForetold(ev.LoadFacts(requested_context=requested or None, trained_context=trained))
 
 
-def _cache_type_refused(fields: Fields) -> ev.Event | None:
+def _cache_type_refused(fields: Fields, flash_attention: str = "") -> ev.Event | None:
     refused = values.cache_type(fields.get("type"))
-    return None if refused in (None, "f16") else ev.LoadForetold(ev.LoadFacts(refused_cache_type=refused))
+    facts = ev.LoadFacts(refused_cache_type=refused, flash_attention=values.switch(flash_attention))
+    return None if refused in (None, "f16") else ev.LoadForetold(facts)
 
 
 def _prompt_cut(fields: Fields) -> ev.Event:
@@ -120,7 +121,7 @@ _SHAPES = Table[Callable[..., ev.Event | None]](
             ev.Notice.EVICTION
         ),
         r'requested context size too large for model"': _clamped,
-        r"quantized kv cache requested but flash attention disabled": _cache_type_refused,
+        r"quantized kv cache requested but flash attention (disabled)": _cache_type_refused,
         r"kv cache type not supported by model": _cache_type_refused,
         r"OLLAMA_FLASH_ATTENTION must be enabled to use a quantized": _cache_type_refused,
         r"model architecture does not currently support parallel": lambda f: ev.LoadForetold(

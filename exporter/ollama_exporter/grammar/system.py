@@ -51,7 +51,8 @@ _SHAPES = Table[Callable[..., ev.Event]](
         r"Killed (/\S{1,1000}) due to (?:memory|swap)": lambda cgroup: ev.UnitKilled(
             cgroup, ev.Killer.OOMD, by_systemd=False
         ),
-        rf'sending SIG(?:TERM|KILL) to process <int> (?:uid <int> )?"{_COMM}": (?:.{{0,60}}?VmRSS <int> MiB)?': (
+        rf'sending SIG(?:TERM|KILL) to process <int> (?:uid <int> )?"{_COMM}":'
+        r"(?:.{0,60}?VmRSS <int> MiB)?": (
             lambda pid, uid, comm, mib: ev.ProcessKilled(
                 int(pid), comm, ev.Killer.EARLYOOM, integer(uid), resident=int(mib) * MIB if mib else None
             )

@@ -13,7 +13,7 @@ MAX_LINE = 64 * 1024
 class Installed(NamedTuple):
     name: str
     digest: str
-    size: int
+    size: int | None
     remote: bool
 
 
@@ -37,6 +37,7 @@ class Card(NamedTuple):
     model: Model
     num_ctx: int | None
     num_batch: int | None
+    draft_tokens: int | None
 
 
 class ApiReading(NamedTuple):
@@ -116,4 +117,5 @@ class LogBatch(NamedTuple):
     entries: Sequence[Entry] = ()
     access_lines: Sequence[str] = ()  # journal entries that need no other field
     too_long: int = 0
+    dated: bool = False  # old and new lines are mixed, and only their timestamps tell them apart
     uid: int | None = None  # Ollama's user, where the log records it

@@ -1,0 +1,186 @@
+"""Ollama's API: the version, the installed and loaded models, and each one's metadata."""
+
+import re
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from ollama_exporter.errors import SourceError
+from ollama_exporter.grammar.times import iso_time
+from ollama_exporter.names import canonical, weights_id
+from ollama_exporter.sizing import Model, needs_arrays
+from ollama_exporter.sources.client import Client, RefusedError
+from ollama_exporter.sources.readings import ApiReading, Card, Installed, Listed
+from ollama_exporter.sources.vocabulary import without_vocabulary
+from ollama_exporter.units import printable
+
+MAX_MODELS = 5000
+CATALOG_EVERY = 3  # polls. /api/tags reads every manifest, and what it says seldom changes.
+SHOW_BUDGET = 2.0  # seconds in one poll. The next poll goes on from there.
+SHOW_TIMEOUT = 15.0
+SHOW_RETRY_AFTER = 6  # polls
+
+_FROM = re.compile(r"^FROM +(.+?)\s*$", re.MULTILINE)
+_PARAMETER = re.compile(r"^(num_ctx|num_batch|draft_num_predict) +(\d[\d.e+]{0,15})\s*$", re.MULTILINE)
+_CLOUD_TAG = re.compile(r"[:-]cloud$")
+
+
+class Api:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._polls = 0
+        self._catalog_due = 0
+        self._version: str | None = None
+        self._installed: tuple[Installed, ...] = ()
+        self._loaded: frozenset[str] = frozenset()
+        self._cards: dict[str, Card] = {}
+        self._failed: dict[str, tuple[int, str | None]] = {}  # digest: when to ask again, and why
+
+    def read(self, catalog_changed: bool = False, search: bool = False) -> tuple[ApiReading, str | None]:
+        """The reading, and what is missing from it. `search` asks about installed models as well."""
+        self._polls += 1
+        try:
+            loaded = tuple(sorted({m.name: m for m in map(_listed, self._models("/api/ps"))}.values()))
+        except SourceError:
+            self._catalog_due, self._version = 0, None
+            raise
+        previously, self._loaded = self._loaded, frozenset(model.digest for model in loaded)
+        problem = None
+        if catalog_changed or self._loaded != previously or self._polls >= self._catalog_due:
+            try:
+                self._read_catalog()
+            except SourceError as error:
+                problem = str(error)
+
+        local = [model for model in self._installed if not model.remote] if search else []
+        complete = self._ask_about([*loaded, *local])
+        unshown = (self._failed[digest][1] for digest in self._loaded & self._failed.keys())
+        problem = problem or next(filter(None, unshown), None)
+        reading = ApiReading(self._version, self._installed, loaded, dict(self._cards), search and complete)
+        return reading, problem
+
+    def card(self, model: Installed | Listed) -> Card:
+        if model.digest not in self._cards:
+            shown = self._show(model.name, verbose=False)
+            if needs_arrays(shown["model_info"]):
+                shown = self._show(model.name, verbose=True)
+            self._cards[model.digest] = _card(shown)
+        return self._cards[model.digest]
+
+    def _read_catalog(self) -> None:
+        self._catalog_due = 0
+        version = self._client.call("/api/version").get("version")
+        if not isinstance(version, str) or not re.fullmatch(r"[\w.+-]{1,64}", version):
+            raise self._wrong_shape("/api/version")
+        self._version = version
+        self._installed = tuple(
+            sorted({m.name: m for m in map(_installed, self._models("/api/tags"))}.values())
+        )
+        self._catalog_due = self._polls + CATALOG_EVERY
+        current = self._loaded | {model.digest for model in self._installed}
+        self._cards = {digest: card for digest, card in self._cards.items() if digest in current}
+        self._failed = {digest: failure for digest, failure in self._failed.items() if digest in current}
+
+    def _ask_about(self, models: Iterable[Installed | Listed]) -> bool:
+        """False if time ran out first."""
+        deadline = time.monotonic() + SHOW_BUDGET
+        for model in models:
+            retry_at, _ = self._failed.get(model.digest, (0, None))
+            if model.digest in self._cards or self._polls < retry_at or _CLOUD_TAG.search(model.name):
+                continue
+            if time.monotonic() > deadline:
+                return False
+            try:
+                self.card(model)
+                self._failed.pop(model.digest, None)
+            except SourceError as error:
+                # A model can be deleted while it is loaded.
+                deleted = isinstance(error, RefusedError) and error.status == 404
+                self._failed[model.digest] = (self._polls + SHOW_RETRY_AFTER, None if deleted else str(error))
+        return True
+
+    def _show(self, name: str, verbose: bool) -> dict[str, Any]:
+        body = {"model": name, "verbose": True} if verbose else {"model": name}
+        shown = self._client.call("/api/show", body, SHOW_TIMEOUT, without_vocabulary)
+        # Models that are not GGUF files have no metadata.
+        if not isinstance(shown.get("model_info") or {}, dict) or not shown.keys() & {
+            "modelfile",
+            "model_info",
+        }:
+            raise self._wrong_shape("/api/show")
+        return shown | {"model_info": shown.get("model_info") or {}}
+
+    def _models(self, path: str) -> list[dict[str, Any]]:
+        models = self._client.call(path).get("models", False)
+        if models is None:  # Go's empty list
+            return []
+        if not isinstance(models, list) or not all(isinstance(m, dict) and _name(m) for m in models):
+            raise self._wrong_shape(path)
+        if len(models) > MAX_MODELS:
+            raise SourceError(f"{path} lists over {MAX_MODELS} models, the most we read; remove some")
+        return models
+
+    def _wrong_shape(self, path: str) -> SourceError:
+        return SourceError(f"{self._client.url}{path} answered with unexpected JSON; check that it is Ollama")
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _count(value: object) -> int | None:
+    return value if type(value) is int and 0 <= value < 1 << 63 else None
+
+
+def _name(model: dict[str, Any]) -> str:
+    return _text(model.get("name") or model.get("model")).strip()
+
+
+def _installed(model: dict[str, Any]) -> Installed:
+    name = canonical(_name(model))
+    remote = bool(model.get("remote_host") or model.get("remote_model") or _CLOUD_TAG.search(name))
+    return Installed(name, _text(model.get("digest")) or name, _count(model.get("size")), remote)
+
+
+def _listed(model: dict[str, Any]) -> Listed:
+    name = canonical(_name(model))
+    details = model["details"] if isinstance(model.get("details"), dict) else {}
+    expires = iso_time(_text(model.get("expires_at")))
+    return Listed(
+        name=name,
+        digest=_text(model.get("digest")) or name,
+        family=printable(_text(details.get("family"))[:64]),
+        quantization=printable(_text(details.get("quantization_level"))[:64]),
+        size=_count(model.get("size")),
+        vram=_count(model.get("size_vram")),
+        context=_count(model.get("context_length")) or None,
+        expires=expires if expires and expires > 0 else None,
+    )
+
+
+def _card(shown: dict[str, Any]) -> Card:
+    # The first FROM is the weights; a second is a projector.
+    source = _FROM.search(_text(shown.get("modelfile")))
+    parameters = {key: _parameter(value) for key, value in _PARAMETER.findall(_text(shown.get("parameters")))}
+    capabilities = shown.get("capabilities")
+    projector = bool(shown.get("projector_info"))
+    vision = projector or (isinstance(capabilities, list) and "vision" in capabilities)
+    model = Model.from_metadata(shown["model_info"], vision=vision, projector=projector)
+    if isinstance(details := shown.get("details"), dict) and details.get("format") == "safetensors":
+        model = replace(model, unsizable="it runs on MLX, whose cache grows with use")
+    return Card(
+        weights=weights_id(source[1]) if source else None,
+        model=model,
+        num_ctx=parameters.get("num_ctx"),
+        num_batch=parameters.get("num_batch"),
+        draft_tokens=parameters.get("draft_num_predict"),
+    )
+
+
+def _parameter(text: str) -> int | None:
+    """Go prints a million as 1e+06."""
+    try:
+        return int(float(text)) or None
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,125 @@
+"""One kept-alive connection to Ollama, on which no call can last or grow without end."""
+
+import contextlib
+import json
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from ollama_exporter import __version__
+from ollama_exporter.errors import SourceError
+from ollama_exporter.grammar.access import OWN_ADDRESS
+from ollama_exporter.sources.endpoint import Endpoint
+from ollama_exporter.units import MIB, printable
+
+# httpx loads its command-line client, and with it click, rich and pygments, wherever they are installed.
+sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
+import httpx  # noqa: E402
+
+TIMEOUT = 5.0
+MAX_REPLY = 4 * MIB
+
+_REMEDIES = {
+    401: "put user:password@ in --ollama.url, or give --ollama.token-file",
+    403: "Ollama refuses host names it does not know, so use its IP address in --ollama.url; "
+    "behind a reverse proxy, check the credentials",
+    404: "check that --ollama.url is Ollama's address, without /api or /v1",
+}
+
+Filter = Callable[[Iterable[bytes]], Iterator[bytes]]
+
+
+class RefusedError(SourceError):
+    """Ollama answered with an error status."""
+
+    def __init__(self, message: str, status: int, reason: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+
+
+class Client:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.url = endpoint.url
+        headers = {
+            "User-Agent": f"ollama-exporter/{__version__}",
+            "Accept-Encoding": "identity",
+            "X-Forwarded-For": OWN_ADDRESS,
+        }
+        if endpoint.authorization:
+            headers["Authorization"] = endpoint.authorization
+        self._http = httpx.Client(
+            headers=headers,
+            # Plain HTTP has nothing to verify, and the CA bundle costs megabytes.
+            verify=endpoint.ssl_context() or False,
+            trust_env=False,
+            limits=httpx.Limits(max_connections=1, keepalive_expiry=None),
+        )
+        self._socket: socket.socket | None = None
+
+    def call(
+        self, path: str, body: Mapping[str, Any] | None = None, timeout: float = TIMEOUT, keep: Filter = iter
+    ) -> dict[str, Any]:
+        """GET, or POST when there is a body. `keep` can thin the reply out as it arrives."""
+        # httpx's timeout is for each read, which a server that trickles bytes never exceeds.
+        deadline = threading.Timer(timeout, self._hang_up)
+        deadline.daemon = True
+        deadline.start()
+        try:
+            status, reply = self._exchange(path, body, timeout, keep)
+        except httpx.HTTPError as error:
+            if isinstance(error, httpx.TimeoutException) or deadline.finished.is_set():
+                raise SourceError(
+                    f"Ollama at {self.url} did not answer {path} within {timeout:g} s; "
+                    "if that lasts, restart it"
+                ) from None
+            remedy = (
+                "give its CA with --ollama.ca-file"
+                if "CERTIFICATE_VERIFY" in str(error)
+                else "start it, or point --ollama.url at it"
+            )
+            cause = printable(str(error))[:200] if isinstance(error, httpx.NetworkError) else "no HTTP reply"
+            raise SourceError(f"cannot reach Ollama at {self.url} ({cause}); {remedy}") from None
+        finally:
+            deadline.cancel()
+        return self._decode(path, status, reply)
+
+    def _exchange(
+        self, path: str, body: Mapping[str, Any] | None, timeout: float, keep: Filter
+    ) -> tuple[int, bytearray]:
+        method, reply = "POST" if body else "GET", bytearray()
+        with self._http.stream(
+            method, self.url + path, json=body, timeout=timeout, extensions={"trace": self._note_socket}
+        ) as response:
+            for chunk in keep(response.iter_raw()):
+                reply += chunk
+                if len(reply) > MAX_REPLY:
+                    raise SourceError(
+                        f"{self.url}{path} sent over {MAX_REPLY // MIB} MiB; check that it is Ollama"
+                    )
+        return response.status_code, reply
+
+    def _decode(self, path: str, status: int, reply: bytearray) -> dict[str, Any]:
+        try:
+            document = json.loads(reply)
+        except (ValueError, RecursionError):
+            document = None
+        if status != 200:
+            reason = printable(str(document.get("error", ""))[:500]) if isinstance(document, dict) else ""
+            remedy = _REMEDIES.get(status, "see Ollama's log, and check --ollama.url")
+            raise RefusedError(f"{self.url}{path} answered {status}; {remedy}", status, reason)
+        if not isinstance(document, dict):
+            raise SourceError(f"{self.url}{path} did not answer with a JSON object; check that it is Ollama")
+        return document
+
+    def _note_socket(self, step: str, details: Mapping[str, Any]) -> None:
+        if step in ("connection.connect_tcp.complete", "connection.start_tls.complete"):
+            self._socket = details["return_value"].get_extra_info("socket")
+
+    def _hang_up(self) -> None:
+        if self._socket:
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)

@@ -1,0 +1,41 @@
+"""A histogram that is still being filled."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+
+from ollama_exporter.snapshot import Histogram
+
+FILL_RATIOS = (0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 1.0)
+LOAD_SECONDS = (0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
+REQUEST_SECONDS = (0.01, 0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0)
+
+
+class Buckets:
+    def __init__(self, bounds: tuple[float, ...]) -> None:
+        self._bounds = bounds
+        self._counts = [0] * (len(bounds) + 1)
+        self._total = 0.0
+
+    def add(self, value: float) -> None:
+        self._counts[bisect_left(self._bounds, value)] += 1
+        self._total += value
+
+    def add_ascending(self, values: Sequence[float]) -> None:
+        done = 0
+        while done < len(values):
+            bucket = bisect_left(self._bounds, values[done])
+            end = (
+                bisect_right(values, self._bounds[bucket], done)
+                if bucket < len(self._bounds)
+                else len(values)
+            )
+            self._counts[bucket] += end - done
+            done = end
+        self._total += sum(values)
+
+    def absorb(self, other: "Buckets") -> None:
+        self._counts = [own + others for own, others in zip(self._counts, other._counts, strict=True)]
+        self._total += other._total
+
+    def frozen(self) -> Histogram:
+        return Histogram(self._bounds, tuple(self._counts), self._total)

@@ -1,0 +1,216 @@
+"""Counts each killed process once, though up to three programs report it, and finds its model."""
+
+import time
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from itertools import islice
+
+from ollama_exporter.grammar import events as ev
+from ollama_exporter.history import PastKill
+from ollama_exporter.tracker.ledger import Ledger
+from ollama_exporter.tracker.load import Load
+from ollama_exporter.tracker.loads import Loads
+from ollama_exporter.tracker.moment import Moment
+from ollama_exporter.tracker.victims import Verdict, Victims
+
+NOTICE_WAIT = 2.0  # seconds that systemd's notice waits for the kernel's report, which says more
+_SAME_INCIDENT = 15.0
+_SAME_PROCESS = 60.0
+_LOOK_BACK = 64  # kills, and loads
+_BY_THE_KERNEL = (ev.Killer.KERNEL, ev.Killer.CGROUP)
+
+
+@dataclass(eq=False, slots=True)
+class Kill:
+    at: Moment
+    verdict: Verdict
+    killer: ev.Killer
+    victim: ev.ProcessKilled | None = None
+    load: Load | None = None
+    noticed: bool = False  # systemd has reported it
+    confirmed: bool = False  # so has the killer itself
+    seen: float = field(default_factory=time.monotonic)
+
+    @property
+    def ours(self) -> bool:
+        return self.verdict is not Verdict.OTHER
+
+    def frozen(self) -> PastKill:
+        pid, comm, resident = (v.pid, v.comm, v.resident) if (v := self.victim) else (None, None, None)
+        presumed, load = self.verdict is Verdict.PRESUMED, self.load.frozen() if self.load else None
+        return PastKill(self.at.time, self.ours, presumed, self.killer, pid, comm, resident, load)
+
+
+class Kills:
+    def __init__(
+        self, moment: Moment, ledger: Ledger, loads: Loads, victims: Victims, remembered: int, saved_log: bool
+    ) -> None:
+        self._moment, self._ledger, self._loads, self._victims = moment, ledger, loads, victims
+        self._saved_log = saved_log
+        self._report_killer: ev.Killer | None = None
+        self._first_victim: Kill | None = None
+        self._group: str | None = None
+        self._undecided: deque[tuple[Kill, list[Load]]] = deque(maxlen=_LOOK_BACK)
+        self.waiting: list[Kill] = []
+        self.history: deque[Kill] = deque(maxlen=remembered)
+        self.counts: Counter[tuple[bool, ev.Killer]] = Counter()
+        loads.on_end = self._load_ended
+
+    def apply(self, event: ev.KillEvent) -> None:
+        match event:
+            case ev.OomReportBegan(killer):
+                self._report_killer, self._group = killer, None
+            case ev.GroupDoomed(cgroup):
+                self._group = cgroup
+            case ev.ProcessKilled():
+                self._process_killed(event)
+            case ev.UnitKilled():
+                self._unit_killed(event)
+
+    def settle(self, seen_before: float) -> None:
+        """Counts the notices that no report has followed."""
+        while self.waiting and self.waiting[0].seen < seen_before:
+            self._count(self.waiting.pop(0))
+
+    def _process_killed(self, victim: ev.ProcessKilled) -> None:
+        first = self._first_victim
+        if victim.cgroup or not first or not self._near(first, _SAME_INCIDENT):
+            self._group = None
+        if known := next((kill for kill in self._recent() if self._is_same_process(kill, victim)), None):
+            known.victim = victim._replace(
+                resident=victim.resident or (known.victim and known.victim.resident)
+            )
+            return
+        # A group kill can name its first victim again, by the id of one of its threads.
+        if self._group and first and first.victim and victim.virtual_size == first.victim.virtual_size:
+            return
+
+        victim = victim._replace(cgroup=victim.cgroup or self._group)
+        killer = victim.killer or self._report_killer or ev.Killer.KERNEL
+        verdict = self._victims.judge(victim, loading=self._loading() is not None)
+        kill = Kill(self._now(), verdict, killer, victim, confirmed=True)
+        if not self._group:
+            self._first_victim = kill
+        if kill.ours and killer in _BY_THE_KERNEL and self._takes_over_notice(kill):
+            return
+        self._blame(kill)
+        self._count(kill)
+
+    def _takes_over_notice(self, kill: Kill) -> bool:
+        """True if systemd's notice of this kill came first and has been counted."""
+        self.settle(time.monotonic() - NOTICE_WAIT)
+        for notice in (*self.waiting, *self._recent()):
+            if (
+                notice.killer in _BY_THE_KERNEL
+                and not notice.confirmed
+                and self._near(notice, _SAME_INCIDENT)
+            ):
+                if notice in self.waiting:
+                    self.waiting.remove(notice)
+                    kill.noticed = True
+                    return False
+                notice.victim, notice.killer, notice.confirmed = kill.victim, kill.killer, True
+                return True
+        return False
+
+    def _unit_killed(self, event: ev.UnitKilled) -> None:
+        ours = self._victims.holds_ollama(event.unit) or self._victims.is_above_ollama(event.unit)
+        if event.by_systemd and not ours:
+            return  # Slices repeat the notices of their units.
+        verdict = Verdict.OURS if ours else Verdict.OTHER
+        kill = Kill(
+            self._now(), verdict, event.killer, noticed=event.by_systemd, confirmed=not event.by_systemd
+        )
+        if ours and (known := next((k for k in self._recent() if self._is_same_incident(k, kill)), None)):
+            known.noticed, known.confirmed = known.noticed or kill.noticed, known.confirmed or kill.confirmed
+            return
+        self._blame(kill)
+        if event.killer is ev.Killer.OOMD:
+            self._count(kill)
+        else:
+            self.waiting.append(kill)
+            if len(self.waiting) > _LOOK_BACK:
+                self._count(self.waiting.pop(0))
+
+    def _is_same_incident(self, known: Kill, notice: Kill) -> bool:
+        by_oomd = notice.killer is ev.Killer.OOMD
+        same_killer = known.killer is ev.Killer.OOMD if by_oomd else known.killer in _BY_THE_KERNEL
+        if not known.ours or not same_killer or not self._near(known, _SAME_INCIDENT):
+            return False
+        if not notice.noticed:
+            return not known.confirmed
+        # systemd's notices do not match kills one to one, so where times tell, any number belong.
+        timed = self._gap(known) is not None and not by_oomd
+        return known.confirmed and (timed or not known.noticed)
+
+    def _is_same_process(self, known: Kill, victim: ev.ProcessKilled) -> bool:
+        if not known.victim or (known.victim.pid, known.victim.comm) != (victim.pid, victim.comm):
+            return False
+        # The summary opens a report, so a later one is about a new process with an old PID.
+        opens_report = victim.cgroup and known.at.log == self._moment.log and known.killer in _BY_THE_KERNEL
+        return self._near(known, 1 if opens_report else _SAME_PROCESS)
+
+    def _recent(self) -> list[Kill]:
+        return list(islice(reversed(self.history), _LOOK_BACK))
+
+    def _gap(self, kill: Kill) -> float | None:
+        # Two saved logs may have their clocks in different zones.
+        comparable = kill.at.log == self._moment.log or not self._saved_log
+        now = self._moment.exact
+        return abs(now - kill.at.exact) if comparable and now and kill.at.exact else None
+
+    def _near(self, kill: Kill, seconds: float) -> bool:
+        return (self._gap(kill) or 0) < seconds
+
+    def _now(self) -> Moment:
+        return Moment(self._moment.log, self._moment.counted, self._moment.exact, self._moment.time)
+
+    def _loading(self) -> Load | None:
+        """The load that was under way at the time. Its failure can be logged before the kill is."""
+        now = self._moment.exact
+        for load in islice(reversed(self._loads.history), _LOOK_BACK):
+            if now and load.started and load.started > now + 1:
+                continue
+            if load is self._loads.open:
+                return None if load.failure else load
+            recent = not now or not load.ended or now < load.ended + _SAME_INCIDENT
+            return load if recent and not load.finished and not load.refused else None
+        return None
+
+    def _blame(self, kill: Kill) -> None:
+        if not kill.ours:
+            return
+        now = self._moment.exact
+        resident = [
+            r for r in self._loads.resident.values() if not (now and r.started and r.started > now + 1)
+        ]
+        if kill.victim and (by_pid := [load for load in resident if load.pid == kill.victim.pid]):
+            kill.load = by_pid[0]
+            return
+        unidentified = [load for load in resident if load.pid is None]
+        if not (loading := self._loading()):
+            suspects = unidentified or resident
+            kill.load = suspects[0] if len(suspects) == 1 else None
+            return
+        kill.load, loading.suspected = loading, True
+        if unidentified and loading is self._loads.open:
+            # It or an idle model: whether this load survives will tell.
+            self._undecided.append((kill, unidentified))
+
+    def _load_ended(self, load: Load) -> None:
+        while self._undecided:
+            kill, others = self._undecided.popleft()
+            if load.finished:
+                kill.load = others[0] if len(others) == 1 else None
+            if kill in self.history:
+                self._stamp(kill)
+
+    def _count(self, kill: Kill) -> None:
+        self.history.append(kill)
+        self.counts[kill.ours, kill.killer] += kill.at.counted
+        if not any(kill is undecided for undecided, _ in self._undecided):
+            self._stamp(kill)
+
+    def _stamp(self, kill: Kill) -> None:
+        if kill.ours and kill.at.time:
+            self._ledger.of(kill.load).killed(kill.killer, kill.at.time)

@@ -1,0 +1,141 @@
+"""Counts by model. The log knows a model only by its weights, so a count can wait for its name."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ollama_exporter.grammar.events import Killer
+from ollama_exporter.history import WINDOW, Spell, Trouble
+from ollama_exporter.names import UNKNOWN
+from ollama_exporter.snapshot import Count, Cut, ModelTally
+from ollama_exporter.tracker.buckets import FILL_RATIOS, Buckets
+from ollama_exporter.tracker.load import Load
+from ollama_exporter.tracker.moment import Moment
+
+MAX_REMOVED = 64  # models that are no longer installed, but keep their counters
+_MAX_UNNAMED = 256
+_SLICE = 120  # seconds of the window that expire together
+_UNTOUCHED = ModelTally()
+
+
+class Tally:
+    __slots__ = ("counts", "fill", "frozen", "last_chat_cut", "last_cut", "last_kills", "since", "spells")
+
+    def __init__(self) -> None:
+        self.counts: defaultdict[Count, float] = defaultdict(float)
+        self.fill: Buckets | None = None
+        self.last_cut: Cut | None = None
+        self.last_chat_cut: float | None = None
+        self.last_kills: dict[Killer, float] = {}
+        self.spells: dict[tuple[Trouble, float], Spell] = {}
+        self.since = time.monotonic()
+        self.frozen: ModelTally | None = None
+
+    def filling(self) -> Buckets:
+        self.fill = self.fill or Buckets(FILL_RATIOS)
+        return self.fill
+
+    def cut(self, cut: Cut) -> None:
+        if not self.last_cut or (cut.time or 0) >= (self.last_cut.time or 0):
+            self.last_cut = cut
+
+    def chat_cut(self, when: float | None) -> None:
+        self.last_chat_cut = max(self.last_chat_cut or 0, when or 0) or None
+
+    def killed(self, killer: Killer, when: float) -> None:
+        self.last_kills[killer] = max(self.last_kills.get(killer, 0), when)
+
+    def extend(self, key: tuple[Trouble, float], spell: Spell) -> None:
+        self.spells[key] = self.spells[key].joined(spell) if key in self.spells else spell
+
+    def absorb(self, other: "Tally") -> None:
+        for count, amount in other.counts.items():
+            self.counts[count] += amount
+        if other.fill:
+            self.filling().absorb(other.fill)
+        if other.last_cut:
+            self.cut(other.last_cut)
+        self.chat_cut(other.last_chat_cut)
+        for killer, when in other.last_kills.items():
+            self.killed(killer, when)
+        for key, spell in other.spells.items():
+            self.extend(key, spell)
+
+    def freeze(self) -> ModelTally:
+        fill = self.fill.frozen() if self.fill else None
+        self.frozen = self.frozen or ModelTally(
+            dict(self.counts), fill, self.last_cut, self.last_chat_cut, dict(self.last_kills)
+        )
+        return self.frozen
+
+
+class Ledger:
+    def __init__(self, moment: Moment, windowed: bool) -> None:
+        self._moment, self._windowed = moment, windowed
+        self._named: dict[str, Tally] = {}
+        self._present: tuple[str, ...] = ()
+        self.unnamed: dict[str, Tally] = {}
+
+    def of(self, load: Load | None) -> Tally:
+        """The tally to change for a load, or for a line that fits none."""
+        if not load or load.model or not (weights := load.facts.weights):
+            return self.named((load and load.model) or UNKNOWN)
+        if weights not in self.unnamed:
+            if len(self.unnamed) >= _MAX_UNNAMED:
+                self.name(next(iter(self.unnamed)), UNKNOWN)
+            self.unnamed[weights] = Tally()
+        return self.unnamed[weights]
+
+    def named(self, model: str) -> Tally:
+        # Moved to the end, so that the one unused for longest is the first to be forgotten.
+        tally = self._named[model] = self._named.pop(model) if model in self._named else Tally()
+        tally.frozen = None
+        if len(self._named) > len(self._present) + 2 * MAX_REMOVED:
+            self._forget_removed()
+        return tally
+
+    def count(self, tally: Tally, count: Count, amount: float = 1) -> None:
+        if self._moment.counted:
+            tally.counts[count] += amount
+
+    def note(self, tally: Tally, trouble: Trouble, value: float = 0, context: int | None = None) -> None:
+        when = self._moment.time
+        key = (trouble, (when or 0) // _SLICE * _SLICE if self._windowed else 0)
+        if self._windowed and key not in tally.spells:
+            now = time.time()
+            tally.spells = {old: spell for old, spell in tally.spells.items() if _is_current(old[1], now)}
+        tally.extend(key, Spell(1, value, value, context, when))
+
+    def name(self, weights: str, model: str) -> None:
+        if waiting := self.unnamed.pop(weights, None):
+            self.named(model).absorb(waiting)
+
+    def set_present(self, models: Iterable[str]) -> None:
+        """Those that are installed or loaded. Their counters exist, at 0, before any event."""
+        self._present = tuple(dict.fromkeys(models))
+        self._forget_removed()
+
+    def frozen(self) -> dict[str, ModelTally]:
+        untouched = dict.fromkeys((*self._present, UNKNOWN), _UNTOUCHED)
+        return untouched | {model: self._named[model].freeze() for model in sorted(self._named)}
+
+    def spells(self, now: float) -> dict[tuple[Trouble, str], Spell]:
+        spells: dict[tuple[Trouble, str], Spell] = {}
+        for model, tally in self._named.items():
+            for (trouble, start), spell in tally.spells.items():
+                if not self._windowed or _is_current(start, now):
+                    key = (trouble, model)
+                    spells[key] = spells[key].joined(spell) if key in spells else spell
+        return spells
+
+    def _forget_removed(self) -> None:
+        present = {*self._present, UNKNOWN}
+        for model in [model for model in self._named if model not in present][:-MAX_REMOVED]:
+            forgotten = self._named.pop(model)
+            if not self._windowed:  # A saved log is reported whole.
+                self._named.setdefault(UNKNOWN, Tally()).absorb(forgotten)
+                self._named[UNKNOWN].frozen = None
+
+
+def _is_current(slice_start: float, now: float) -> bool:
+    return -WINDOW < now - slice_start < WINDOW + _SLICE

@@ -1,0 +1,122 @@
+"""What the server said about itself when it last started."""
+
+from collections.abc import Sequence
+
+from ollama_exporter import sizing, versions
+from ollama_exporter.grammar import events as ev
+from ollama_exporter.grammar.settings import from_environment
+from ollama_exporter.snapshot import Configured, Server
+from ollama_exporter.sources.gpu import Gpu
+from ollama_exporter.sources.readings import Observation
+from ollama_exporter.tracker.load import Load
+from ollama_exporter.tracker.moment import Moment
+
+GPU_MEMORY = 7 * 86400  # seconds after which a GPU that has gone is taken to have been removed
+_MAX_DEVICES = 64
+
+
+class ServerLog:
+    def __init__(self, moment: Moment) -> None:
+        self._moment = moment
+        self._had_gpus_until: float | None = None
+        self._had_gpus = 0
+        self._starting = False
+        self._version: str | None = None
+        self._started: float | None = None
+        self._default_context: int | None = None
+        self._discovery_timed_out = False
+        self._devices: list[ev.DeviceFound] = []
+        self.settings: ev.ServerSettings | None = None
+        self.evictions = 0
+
+    @property
+    def gpus(self) -> list[ev.DeviceFound] | None:
+        return [device for device in self._devices if device.library != "cpu"] if self._devices else None
+
+    def apply(self, event: ev.ServerEvent) -> bool:
+        """True if this is the first line of a new server."""
+        # The settings are logged just before `Listening on`, but an extract may have only one of them.
+        restarted = isinstance(event, ev.ServerSettings) or (
+            isinstance(event, ev.ServerStarted) and not self._starting
+        )
+        if restarted:
+            self._forget()
+        match event:
+            case ev.ServerSettings():
+                self.settings, self._starting = event, True
+            case ev.ServerStarted(version):
+                self._version, self._starting = version, False
+            case ev.DeviceFound() if len(self._devices) < _MAX_DEVICES:
+                self._devices.append(event)
+            case ev.DefaultContext(tokens):
+                self._default_context = tokens
+            case ev.Notice.GPU_DISCOVERY_TIMED_OUT:
+                self._discovery_timed_out = True
+            case ev.Notice.EVICTION:
+                self.evictions += self._moment.counted
+        return restarted
+
+    def describe(self, seen: Observation | None, last_load: Load | None) -> Server:
+        process = seen.processes.server if seen and seen.processes else None
+        version = (seen.api.version if seen and seen.api else None) or self._version
+        settings = self.settings
+        if process and process.environment is not None:
+            own = from_environment(process.environment)
+            # The log has neither the prompt cache's limit nor an explicit "flash attention off".
+            flash_attention = (settings and settings.flash_attention) or own.flash_attention
+            settings = (settings or own)._replace(
+                flash_attention=flash_attention, prompt_cache_limit=own.prompt_cache_limit
+            )
+        host_gpus = [gpu for gpu in (seen and seen.gpus) or () if not gpu.integrated]
+        gpus = self.gpus
+        vram = None if gpus is None else sum(gpu.total or 0 for gpu in gpus)
+        if last_load and (last_load.started or 0) < (self._started or 0):
+            last_load = None
+        return Server(
+            version=version,
+            settings=settings,
+            default_context=self._default(version, settings, vram),
+            started=process.started if process else self._started,
+            resident=process.resident if process else None,
+            gpus=None if gpus is None else len(gpus),
+            total_vram=vram,
+            gpu_sizes={f"{gpu.library}{n}": gpu.total for n, gpu in enumerate(gpus or ()) if gpu.total},
+            gpu_lost=None
+            if settings and settings.gpus_hidden
+            else self._gpu_lost(seen, host_gpus, last_load),
+        )
+
+    def _forget(self) -> None:
+        if gpus := self.gpus:
+            self._had_gpus, self._had_gpus_until = len(gpus), self._moment.time
+        self._started, self._discovery_timed_out, self._devices = self._moment.time, False, []
+        self._version = self._default_context = self.settings = None
+
+    def _default(
+        self, version: str | None, settings: ev.ServerSettings | None, vram: int | None
+    ) -> Configured | None:
+        if not settings:
+            return None
+        release = versions.parse_version(version)
+        default = self._default_context or sizing.default_context(release, vram)
+        # Older servers log their built-in default as if the variable had been set to it.
+        is_builtin = release < versions.DEFAULT_CONTEXT_BY_VRAM and settings.context == default
+        if settings.context and not is_builtin:
+            return Configured(settings.context, "server")
+        return Configured(default, "default") if default else None
+
+    def _gpu_lost(self, seen: Observation | None, host_gpus: Sequence[Gpu], load: Load | None) -> str | None:
+        if self.gpus == []:
+            since = seen.time - self._had_gpus_until if seen and self._had_gpus_until else 0
+            if self._had_gpus and since < GPU_MEMORY:
+                return f"Ollama found no GPU when it started, but had {self._had_gpus} before"
+            if host_gpus:
+                return f"this host has a GPU ({host_gpus[0].id}), but Ollama found none when it started"
+            if self._discovery_timed_out:
+                return "GPU discovery timed out when Ollama started, and it went on with the CPU alone"
+        elif load and load.gpu_ratio == 0 and (offloaded := load.facts.layers_offloaded):
+            claim = f"{offloaded}/{load.facts.layers_total} layers offloaded"
+            return f"the last load says {claim}, but all its buffers are in host memory"
+        elif load and load.gpu_ratio == 0 and load.facts.gpu_failed and self.gpus:
+            return "the GPU failed to initialise in the last load, which ran on the CPU alone"
+        return None

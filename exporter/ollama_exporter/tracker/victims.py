@@ -1,0 +1,77 @@
+"""Whether a killed process was Ollama's."""
+
+import re
+from enum import Enum, auto
+
+from ollama_exporter.grammar.events import ProcessKilled
+from ollama_exporter.sources.readings import ProcessReading
+from ollama_exporter.tracker.bounded import remember
+
+_SHARED_NAMES = ("llama-server", "llama-quantize")  # Most processes so named are not Ollama's.
+_CONTAINER = re.compile(r"docker|containerd|kubepods|libpod|crio|lxc")
+_FIRST_LOGIN_UID = 1000
+_REMEMBERED = 1024
+
+
+class Verdict(Enum):
+    OURS = auto()
+    PRESUMED = auto()
+    OTHER = auto()
+
+
+class Victims:
+    def __init__(self, unit: str, saved_log: bool) -> None:
+        """Whoever hands in a saved log says that it is about Ollama, so there less proof will do."""
+        self._unit, self._saved_log = unit, saved_log
+        self._pids: dict[int, None] = {}
+        self._cgroups: dict[str, None] = {}
+        self._uids: dict[int, None] = {}
+
+    def runs_as(self, uid: int) -> None:
+        remember(self._uids, uid, None, _REMEMBERED)
+
+    def observe(self, processes: ProcessReading) -> None:
+        for process in filter(None, (*processes.runners, processes.server)):
+            remember(self._pids, process.pid, None, _REMEMBERED)
+        if server := processes.server:
+            self.runs_as(server.uid)
+            # Inside a cgroup namespace the path is not the one that the kernel logs.
+            if server.cgroup != "/" and not server.cgroup.startswith("/.."):
+                remember(self._cgroups, server.cgroup, None, _REMEMBERED)
+
+    def holds_ollama(self, unit_or_cgroup: str) -> bool:
+        parts = unit_or_cgroup.split("/")
+        renamed = any(
+            "ollama" in part and part.endswith(".service") and "exporter" not in part for part in parts
+        )
+        return self._unit in parts or (self._saved_log and renamed)
+
+    def is_above_ollama(self, cgroup: str) -> bool:
+        return any(f"{own}/".startswith(f"{cgroup}/") for own in self._cgroups)
+
+    def judge(self, victim: ProcessKilled, loading: bool) -> Verdict:
+        if victim.cgroup and self.holds_ollama(victim.cgroup):
+            return Verdict.OURS
+        own_name = victim.comm in ("ollama", "ollama_llama_se", "ollama-mlx") or victim.comm.startswith(
+            ".ollama"
+        )
+        if not own_name and victim.comm not in _SHARED_NAMES:
+            return Verdict.OTHER
+        if victim.pid in self._pids:
+            return Verdict.OURS
+        if victim.uid is not None and self._uids and victim.uid not in self._uids:
+            return Verdict.OTHER
+        if victim.cgroup and self._cgroups:
+            return Verdict.OURS if victim.cgroup in self._cgroups else Verdict.OTHER
+        in_another_service = victim.cgroup and victim.cgroup.endswith(".service")
+        if own_name:
+            return Verdict.OTHER if in_another_service and not self._saved_log else Verdict.OURS
+        if in_another_service:
+            return Verdict.OTHER
+        # Root runs every container's llama-server, but a service account runs only its own.
+        if victim.uid and victim.uid in self._uids and victim.uid < _FIRST_LOGIN_UID:
+            return Verdict.OURS
+        as_a_service = (
+            _CONTAINER.search(victim.cgroup) if victim.cgroup else (victim.uid or 0) < _FIRST_LOGIN_UID
+        )
+        return Verdict.PRESUMED if loading or (self._saved_log and as_a_service) else Verdict.OTHER
