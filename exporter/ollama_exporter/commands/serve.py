@@ -1,0 +1,129 @@
+"""The daemon: a thread that polls, one for each log, one that serves, and this one, which minds them."""
+
+import argparse
+import contextlib
+import gc
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ollama_exporter import __version__
+from ollama_exporter.feeds import Feed
+from ollama_exporter.logs import Outages, log
+from ollama_exporter.options import Target
+from ollama_exporter.schedule import Schedule
+from ollama_exporter.survey import Survey
+from ollama_exporter.web.address import format_address
+from ollama_exporter.web.routes import routes
+from ollama_exporter.web.server import WebServer
+
+_FIRST_POLL_WAIT = 0.3  # seconds, so that the first scrape has figures unless Ollama is slow
+_SETTLE = 0.1  # between a line and the poll it calls for: Ollama lists a model just after it logs the load
+_FOLLOW_UP = 1.0
+_RETRY = 1.0
+
+
+class Daemon:
+    def __init__(self, target: Target, interval: float) -> None:
+        self._interval = interval
+        self._survey = Survey(target)
+        self.tracker = self._survey.tracker
+        self.schedule = Schedule(self._poll, interval)
+        self._polled = threading.Event()
+        self._attention = threading.Event()
+        self._outages, self._outages_lock = Outages(), threading.Lock()
+        self._acted_on = self.tracker.hints()
+
+    def start(self) -> None:
+        feeds = self._survey.feeds
+        for feed in feeds:
+            self.tracker.set_replaying(feed.name, True)
+        self.schedule.start()
+        # A kill is judged by the server's user and cgroup, which the first poll finds.
+        self._polled.wait(_FIRST_POLL_WAIT)
+        for position, feed in enumerate(feeds):
+            earlier = feeds[:position] if feed.sources == ("kernel",) else []
+            threading.Thread(target=self._follow, args=(feed, earlier), name=feed.name, daemon=True).start()
+        if not any(feed.sources != ("kernel",) for feed in feeds):
+            log.warning(
+                "no log to read, so cut prompts and loads go unseen; give Ollama's output with --logs.file"
+            )
+
+    def is_ready(self) -> bool:
+        return self._polled.is_set() and all(feed.has_spoken for feed in self._survey.feeds)
+
+    def mind(self) -> NoReturn:
+        """Brings a poll forward when the log calls for one, and feeds systemd's watchdog."""
+        watchdog = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
+        pause = min(self._interval + 1, watchdog / 4 or self._interval + 1)
+        while True:
+            if self._attention.wait(pause):
+                time.sleep(_SETTLE if self._has_news() else _FOLLOW_UP)
+                self._attention.clear()
+                self.schedule.hurry()
+            elif self.schedule.is_late:
+                self.schedule.hurry()
+            if watchdog and self.schedule.is_alive:
+                _notify("WATCHDOG=1")
+
+    def _has_news(self) -> bool:
+        return self.tracker.hints()[:3] != self._acted_on[:3]
+
+    def _poll(self) -> None:
+        self._acted_on = self.tracker.hints()
+        self._survey.poll()
+        self._polled.set()
+        self._review()
+
+    def _review(self) -> None:
+        if self._has_news() or self.tracker.hints().unsettled:
+            self._attention.set()
+        with self._outages_lock:
+            self._outages.update(self.tracker.sources())
+
+    def _follow(self, feed: Feed, earlier: Sequence[Feed]) -> None:
+        # A kill in the kernel's backlog needs the loads in Ollama's to find its model.
+        while any(self.tracker.is_replaying(other.name) for other in earlier):
+            time.sleep(_SETTLE)
+        while True:
+            feed.run(self.tracker, on_batch=self._review)
+            self._review()
+            time.sleep(_RETRY)
+
+
+def _notify(message: str) -> None:
+    """sd_notify is one datagram, so it works without systemd-python too."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager, contextlib.suppress(OSError):
+            manager.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)
+
+
+def run(arguments: argparse.Namespace, target: Target) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as running:
+        daemon = Daemon(target, arguments.poll_interval)
+        served = routes(
+            daemon.tracker,
+            target,
+            arguments.web_telemetry_path,
+            daemon.is_ready,
+            lambda: daemon.schedule.is_alive,
+        )
+        server = WebServer(arguments.web_listen_address, served, arguments.web_config_file)
+        running.callback(server.close)
+
+        addresses = ",".join(map(format_address, server.addresses))
+        fields = {"version": __version__, "address": addresses, "ollama": target.endpoint.url}
+        log.info("listening", extra={"fields": fields})
+        gc.freeze()  # What was imported is never garbage, and need not be searched for any.
+        daemon.start()
+        server.start()
+        _notify("READY=1")
+        daemon.mind()
+    _notify("STOPPING=1")
+    log.info("stopped")
+    os._exit(0)  # Nothing is stored, and a poll or a read may be blocked.

@@ -1,0 +1,114 @@
+"""Which logs to read for a server, and the way from each to the tracker."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ollama_exporter.errors import SourceError
+from ollama_exporter.grammar.decoder import Decoder
+from ollama_exporter.options import Target
+from ollama_exporter.poller import Poller, explain
+from ollama_exporter.sources import journal, kmsg
+from ollama_exporter.sources.logfile import LogFile, LogPipe
+from ollama_exporter.sources.readings import LogBatch, Origin, SourceState
+from ollama_exporter.tracker import Tracker
+
+_IN_CONTAINER = Path("/run/systemd/container")  # where journald does not read the kernel's messages
+
+
+class Feed:
+    """One log. `sources` are the names under which its state is reported."""
+
+    def __init__(
+        self,
+        name: str,
+        sources: tuple[str, ...],
+        follow: Callable[[], Iterator[LogBatch]],
+        is_foreign: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self.name, self.sources, self._follow, self._is_foreign = name, sources, follow, is_foreign
+        self._started = time.time()
+        self._decoder = Decoder(self._started)
+        self._past_history = False
+        self._problem: str | None = ""
+        self.has_spoken = False
+
+    def run(
+        self, tracker: Tracker, backlog_only: bool = False, on_batch: Callable[[], None] = lambda: None
+    ) -> None:
+        """Returns when the log fails, having reported why. With `backlog_only`, the backlog is counted."""
+        try:
+            with contextlib.closing(self._follow()) as batches:  # type: ignore[type-var]
+                for batch in batches:
+                    self._report(tracker, None)
+                    self._deliver(tracker, batch, backlog_only)
+                    self.has_spoken = True
+                    if batch.live or self._past_history:
+                        tracker.set_replaying(self.name, False)
+                        if backlog_only:
+                            return
+                        on_batch()
+        except Exception as error:
+            self._report(tracker, explain(error))
+        self.has_spoken = True
+        tracker.set_replaying(self.name, False)
+
+    def foreign_state(self, unit: str) -> tuple[SourceState, ...]:
+        """Checked at each poll, because a log that is not Ollama's may never have a line."""
+        if "journal" not in self.sources or not self._is_foreign():
+            return ()
+        problem = (
+            f"Ollama does not run as {unit}, so its log is not there; name its unit with --ollama.unit, "
+            "or give its output with --logs.file"
+        )
+        return (SourceState("journal", problem),)
+
+    def _report(self, tracker: Tracker, problem: str | None) -> None:
+        if problem != self._problem:
+            self._problem = problem
+            for source in self.sources:
+                tracker.report(f"{self.name} {source}", SourceState(source, problem))
+
+    def _deliver(self, tracker: Tracker, batch: LogBatch, count_backlog: bool) -> None:
+        if self._is_foreign():
+            entries = [entry for entry in batch.entries if entry[1] is Origin.SYSTEM]
+            batch = LogBatch(batch.live, entries=entries)
+        live = batch.live or self._past_history
+        decoded = self._decoder.decode(batch, time.time() if live else None)
+        if batch.dated and not live:
+            recent = (n for n, (when, _) in enumerate(decoded.events) if when and when >= self._started)
+            if (first := next(recent, None)) is not None:
+                old = decoded._replace(events=decoded.events[:first], lines=0, too_long=0)
+                tracker.consume(self.sources[0], self.name, old, count_backlog)
+                decoded, live, self._past_history = (
+                    decoded._replace(events=decoded.events[first:]),
+                    True,
+                    True,
+                )
+        tracker.consume(self.sources[0], self.name, decoded, live or count_backlog)
+
+
+def open_feeds(target: Target, poller: Poller) -> list[Feed]:
+    """Ollama's own logs come first. What they hold at this moment is the backlog."""
+    feeds = []
+    for path in target.log_files:
+        log = LogPipe(path) if LogPipe.suits(path) else LogFile(path)
+        feeds.append(Feed(f"file {path}", ("file",), log.follow))
+
+    directory = target.journal_directory
+    if not poller.is_local and not directory:
+        return feeds
+    has_journal = journal.exists(directory) and "journal" in target.collectors
+    ollama = has_journal and not target.log_files
+    kernel = has_journal and "kernel" in target.collectors and bool(directory or not _IN_CONTAINER.exists())
+    if ollama or kernel:
+        reader = journal.Journal(directory, target.unit, ollama=ollama, kernel=kernel)
+        with contextlib.suppress(SourceError):  # Following it fails the same way, and reports why.
+            reader.open()
+        sources = ("journal",) * ollama + ("kernel",) * kernel
+        is_foreign = poller.runs_outside_unit if ollama and not directory else lambda: False
+        feeds.append(Feed("journal", sources, reader.follow, is_foreign))
+    if "kernel" in target.collectors and not kernel and poller.is_local and kmsg.DEVICE.exists():
+        feeds.append(Feed("kmsg", ("kernel",), kmsg.KernelRing().follow))
+    return feeds

@@ -1,0 +1,38 @@
+"""What is wrong, with the evidence and a fix. `doctor` and the status page show the same findings."""
+
+from typing import get_args
+
+from ollama_exporter.findings import context, health, memory
+from ollama_exporter.findings.case import Case, Finding, Severity
+
+__all__ = ["Case", "Finding", "blind_spots", "examine"]
+
+_WORST_FIRST = get_args(Severity)
+
+
+def examine(case: Case) -> list[Finding]:
+    found = [
+        finding for area in (memory, context, health) for check in area.CHECKS for finding in check(case)
+    ]
+    return sorted(found, key=lambda finding: _WORST_FIRST.index(finding.severity))
+
+
+def blind_spots(case: Case) -> list[str]:
+    """What could not be seen, and how to grant it."""
+    snapshot = case.snapshot
+    # That Ollama is down is a finding.
+    states = [state for state in snapshot.sources if snapshot.up or state.source != "api"]
+    sources = {state.source for state in snapshot.sources}
+    problems = dict.fromkeys(state.problem for state in states if state.problem)
+    spots = [f"{problem[:1].upper()}{problem[1:]}." for problem in problems]
+    if case.now is None:
+        if not any(kill.pid for kill in case.history.kills):
+            spots.append(
+                "Only the kernel's log shows every OOM kill; add the output of `journalctl -k` or `dmesg -T`."
+            )
+    elif snapshot.polled:
+        if sources.isdisjoint(("journal", "file")):
+            spots.append("Cut prompts and loads are only in Ollama's log; give its output with --logs.file.")
+        if sources.isdisjoint(("memory", "processes")):
+            spots.append("Memory, swap and OOM kills can be seen only on Ollama's own host; run this there.")
+    return [*spots, *context.unseen(case)]

@@ -1,0 +1,117 @@
+"""What the findings are drawn from, and the wording that they share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from ollama_exporter import remedies
+from ollama_exporter.forecast import Forecast
+from ollama_exporter.history import WINDOW, History, PastLoad, Spell, Trouble
+from ollama_exporter.names import UNKNOWN
+from ollama_exporter.snapshot import Budget, LoadedModel, Snapshot
+from ollama_exporter.units import format_duration
+
+Severity = Literal["critical", "warning", "info"]
+
+_MAX_MODELS = 50
+
+
+class Finding(NamedTuple):
+    name: str  # that of the alert for the same condition, if there is one
+    severity: Severity
+    model: str | None
+    evidence: str
+    advice: str
+    commands: str = ""
+
+    @property
+    def fix(self) -> str:
+        return f"{self.advice}\n{self.commands}".strip()
+
+
+@dataclass(frozen=True)
+class Case:
+    snapshot: Snapshot
+    history: History
+    unit: str
+    now: float | None  # None for a saved log, all of which counts
+
+    @property
+    def period(self) -> str:
+        return "in this log" if self.now is None else "in the last hour"
+
+    def is_recent(self, when: float | None, window: float = WINDOW) -> bool:
+        return self.now is None or bool(when and self.now - when < window)
+
+    def when(self, time: float | None) -> str:
+        """With a leading space, or empty."""
+        if not time:
+            return ""
+        if self.now is None:
+            return f" at {datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
+        return f" {format_duration(max(self.now - time, 0))} ago"
+
+    def spells(self, trouble: Trouble) -> Iterator[tuple[str | None, Spell]]:
+        for (kind, model), spell in self.history.spells.items():
+            if kind is trouble:
+                yield None if model == UNKNOWN else model, spell
+
+    def loaded(self, name: str | None) -> LoadedModel | None:
+        return next((model for model in self.snapshot.models if model.name == name), None)
+
+    def forecast(self, name: str | None) -> tuple[Forecast | None, Budget | None]:
+        if model := self.loaded(name):
+            return model.forecast, model.budget
+        return self.history.forecasts.get(name or ""), self.snapshot.budget
+
+    def placements(self) -> list[tuple[str | None, LoadedModel | PastLoad]]:
+        """The loaded models. In a saved log, each model's last load stands in for it."""
+        if self.now is not None:
+            return [(model.name, model) for model in self.snapshot.models]
+        loads = (*self.history.loads, self.history.foretold)
+        latest = {load.facts.weights or load.facts: load for load in loads if not load.failure}
+        return [(identity(load), load) for load in list(latest.values())[-_MAX_MODELS:]]
+
+    def set_context(self, name: str | None, context: int) -> tuple[str, str]:
+        """Advice and commands, aimed at whatever chose the context that the model has now."""
+        model = self.loaded(name)
+        if model and model.overridden:
+            return "A request chose this context, so change it in the client:", remedies.request_option(
+                context
+            )
+        if name and is_name(name):
+            advice = f"Give the model a context of {context:,}. A num_ctx in a request overrides it."
+            return advice, remedies.set_modelfile_context(name, context)
+        advice = (
+            f"Set the server's context to {context:,}. A num_ctx in a Modelfile or a request overrides it."
+        )
+        return advice, remedies.set_environment(self.unit, OLLAMA_CONTEXT_LENGTH=context)
+
+    def shrink(self, name: str | None, context: int | None) -> tuple[str, str]:
+        forecast, budget = self.forecast(name)
+        fit = forecast.largest_context(budget.size) if forecast and budget else None
+        if fit and context and fit < context:
+            advice, commands = self.set_context(name, fit)
+            return f"{fit:,} is the largest context that fits now. {advice}", commands
+        advice = "Lower the context or OLLAMA_NUM_PARALLEL, unload other models, or quantise the cache:"
+        return advice, remedies.plan(name if name and is_name(name) else None)
+
+
+def is_name(model: str) -> bool:
+    return not model.startswith("sha256-")
+
+
+def title(model: str | None) -> str:
+    """A log often has only the digest of a model's weights."""
+    if not model:
+        return "An unidentified model"
+    return model if is_name(model) else f"The model with weights {model[:19]}"
+
+
+def identity(load: PastLoad | None) -> str | None:
+    return (load.model or load.facts.weights) if load else None
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -1,0 +1,185 @@
+"""Metrics of what has happened: lost input, failures and traffic."""
+
+from collections.abc import Callable, Iterator
+
+from ollama_exporter.grammar.events import Failure, Killer
+from ollama_exporter.metrics.family import Family, Kind, Series, Value, keyed, per_tally, single
+from ollama_exporter.snapshot import Count, ModelTally, Snapshot
+from ollama_exporter.tracker.buckets import FILL_RATIOS, Buckets
+
+_NO_PROMPTS = Buckets(FILL_RATIOS).frozen()
+
+
+def _counter(name: str, count: Count, text: str, visible: Callable[[Snapshot], bool]) -> Family:
+    return per_tally("counter", name, text, lambda tally: tally.counts.get(count, 0), visible)
+
+
+def _per_used_model(kind: Kind, name: str, text: str, read: Callable[[ModelTally], Value]) -> Family:
+    """For frequent events. Hundreds of installed models would each have a histogram of zeros."""
+
+    def series(snapshot: Snapshot) -> Iterator[Series]:
+        loaded = {model.name for model in snapshot.models}
+        for model, tally in snapshot.tallies.items() if snapshot.visible.prompts else ():
+            if model in loaded or tally.fill or Count.PROMPT_TOKENS in tally.counts:
+                yield (model,), read(tally)
+
+    return Family(kind, name, ("model",), text, series)
+
+
+def _token_counter(name: str, count: Count, text: str) -> Family:
+    return per_tally(
+        "counter",
+        name,
+        f"{text}, from the log of 0.30+.",
+        lambda t: t.counts.get(count, 0),
+        lambda s: s.visible.prompts,
+    )
+
+
+def _kills(snapshot: Snapshot) -> Iterator[Series]:
+    for victim, ours in (("ollama", True), ("other", False)) if snapshot.visible.kills else ():
+        for killer in Killer:
+            yield (victim, killer), snapshot.kills.get((ours, killer), 0)
+
+
+def _last_kills(snapshot: Snapshot) -> list[Series]:
+    return [((m, killer), when) for m, t in snapshot.tallies.items() for killer, when in t.last_kills.items()]
+
+
+LOST_INPUT = [
+    _counter(
+        "prompt_truncations_total", Count.CUTS, "Prompts cut to fit the context.", lambda s: s.visible.log
+    ),
+    _counter(
+        "prompt_dropped_tokens_total",
+        Count.DROPPED_TOKENS,
+        "Tokens cut from prompts.",
+        lambda s: s.visible.log,
+    ),
+    per_tally(
+        "gauge",
+        "prompt_truncation_last_timestamp_seconds",
+        "When a prompt was last cut, even if that was before the exporter started.",
+        lambda t: t.last_cut and t.last_cut.time,
+    ),
+    per_tally(
+        "gauge",
+        "prompt_truncation_last_prompt_tokens",
+        "Length of the last prompt that was cut.",
+        lambda t: t.last_cut and t.last_cut.prompt,
+    ),
+    per_tally(
+        "gauge",
+        "prompt_truncation_last_needed_context_tokens",
+        "Context that would have held the last prompt that was cut.",
+        lambda t: t.last_cut and t.last_cut.needed,
+    ),
+    _counter(
+        "context_shifts_total",
+        Count.SHIFTS,
+        "Times that generation filled the context and half was dropped. Before 0.30, needs OLLAMA_DEBUG.",
+        lambda s: s.visible.shifts,
+    ),
+    _counter(
+        "prompts_rejected_total",
+        Count.REJECTED,
+        "Prompts that llama-server refused as too long, from the log of 0.30+.",
+        lambda s: s.visible.prompts,
+    ),
+    _counter(
+        "chat_truncations_total",
+        Count.CHAT_CUTS,
+        "Chat requests whose oldest messages were dropped. Only with OLLAMA_DEBUG or the proxy.",
+        lambda s: s.visible.chat_cuts,
+    ),
+    per_tally(
+        "gauge",
+        "chat_truncation_last_timestamp_seconds",
+        "When chat history was last dropped.",
+        lambda t: t.last_chat_cut,
+    ),
+]
+
+FAILURES = [
+    Family(
+        "counter",
+        "oom_kills_total",
+        ("victim", "killer"),
+        "Processes killed for memory: ollama or other, by kernel, cgroup, oomd or earlyoom.",
+        _kills,
+    ),
+    Family(
+        "gauge",
+        "oom_kill_last_timestamp_seconds",
+        ("model", "killer"),
+        "When one of Ollama's processes was last killed for memory, even if before the exporter started.",
+        _last_kills,
+    ),
+    _counter(
+        "model_loads_total",
+        Count.LOADS,
+        "Loads that ended, well or not. A load refused before it allocated anything is only a failure.",
+        lambda s: s.visible.log,
+    ),
+    _counter(
+        "model_context_changes_total",
+        Count.CONTEXT_CHANGES,
+        "Loads with another context than the last load of the same weights.",
+        lambda s: s.visible.log,
+    ),
+    keyed(
+        "counter",
+        "model_load_failures_total",
+        "reason",
+        "Loads that failed: host_memory, gpu_memory, cache_type, timeout, killed or other.",
+        lambda s: {reason: s.load_failures.get(reason, 0) for reason in Failure if s.visible.log},
+    ),
+    keyed(
+        "gauge",
+        "model_load_failure_last_timestamp_seconds",
+        "reason",
+        "When a load last failed, even if before the exporter started.",
+        lambda s: {str(reason): when for reason, when in s.last_load_failures.items()},
+    ),
+    single(
+        "histogram",
+        "model_load_duration_seconds",
+        "Time that successful loads took, as Ollama logs it.",
+        lambda s: s.load_durations if s.visible.log else None,
+    ),
+    single(
+        "counter",
+        "model_evictions_total",
+        "Times that Ollama unloaded a model for lack of memory for another. Logged from 0.11.7.",
+        lambda s: s.evictions if s.visible.log else None,
+    ),
+]
+
+TRAFFIC = [
+    Family(
+        "counter",
+        "api_requests_total",
+        ("path", "code"),
+        "Requests in the access log, without the exporter's own.",
+        lambda s: s.requests.items() if s.visible.log else (),
+    ),
+    keyed(
+        "histogram",
+        "api_request_duration_seconds",
+        "path",
+        "Duration of the requests in the access log, queueing and loading included.",
+        lambda s: s.request_durations if s.visible.log else {},
+    ),
+    _token_counter(
+        "prompt_tokens_total", Count.PROMPT_TOKENS, "Prompt tokens evaluated, without cached ones"
+    ),
+    _token_counter("prefill_seconds_total", Count.PREFILL_SECONDS, "Time spent evaluating prompts"),
+    _token_counter("generated_tokens_total", Count.GENERATED_TOKENS, "Tokens generated"),
+    _token_counter("generation_seconds_total", Count.GENERATION_SECONDS, "Time spent generating"),
+    _per_used_model(
+        "histogram",
+        "context_fill_ratio",
+        "Prompt length over context, after any cut, from the log of 0.30+.",
+        lambda t: t.fill or _NO_PROMPTS,
+    ),
+]

@@ -1,0 +1,19 @@
+"""Where to find one Ollama: the options that every command shares."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ollama_exporter.sources.endpoint import Endpoint
+
+COLLECTORS = ("processes", "memory", "gpu", "journal", "kernel")
+
+
+class Target(NamedTuple):
+    endpoint: Endpoint
+    unit: str = "ollama.service"
+    log_files: tuple[Path, ...] = ()
+    journal_directory: Path | None = None
+    procfs: Path = Path("/proc")
+    cgroupfs: Path = Path("/sys/fs/cgroup")
+    sysfs: Path = Path("/sys")
+    collectors: frozenset[str] = frozenset(COLLECTORS)

@@ -1,0 +1,40 @@
+"""One look at a live server, for the commands that do not stay."""
+
+import time
+
+from ollama_exporter.feeds import open_feeds
+from ollama_exporter.options import Target
+from ollama_exporter.poller import Poller
+from ollama_exporter.tracker import Tracker
+
+_SEARCH_TIME = 10.0
+_FAULT_SAMPLE = 1.0  # seconds between the two polls that tell swapped from thrashing
+
+
+class Survey:
+    def __init__(self, target: Target, remembered: int = 100) -> None:
+        self._target = target
+        self.poller = Poller(target)
+        self.tracker = Tracker(target.unit, remembered=remembered)
+        self.feeds = open_feeds(target, self.poller)
+
+    def poll(self) -> None:
+        seen = self.poller.poll(self.tracker.hints())
+        foreign = (state for feed in self.feeds for state in feed.foreign_state(self._target.unit))
+        self.tracker.observe(seen._replace(states=(*seen.states, *foreign)))
+
+    def examine(self) -> None:
+        """Polls, reads the backlog of every log, and polls again as often as that calls for."""
+        for feed in self.feeds:
+            self.tracker.set_replaying(feed.name, True)
+        self.poll()
+        for feed in self.feeds:
+            feed.run(self.tracker, backlog_only=True)
+        self.tracker.end_of_backlog()
+        deadline = time.monotonic() + _SEARCH_TIME
+        while self.tracker.snapshot().up and self.tracker.hints().search and time.monotonic() < deadline:
+            self.poll()
+        if any(model.process and model.process.swap for model in self.tracker.snapshot().models):
+            time.sleep(_FAULT_SAMPLE)
+            self.poll()
+        self.tracker.name_the_rest()

@@ -1,0 +1,89 @@
+"""The geometry of the page's bars and curves, in percent of their boxes."""
+
+import math
+from typing import NamedTuple
+
+from ollama_exporter.snapshot import LoadedModel
+
+_CURVE_POINTS = 32
+_SMALLEST_PLOTTED = 4096
+_MAX_TICKS = 7
+
+
+class Part(NamedTuple):
+    name: str
+    size: int
+    width: float
+
+
+class ContextBar(NamedTuple):
+    applied: float
+    fit: float | None
+
+
+class MemoryBar(NamedTuple):
+    parts: list[Part]
+    total: int
+    scale: int
+    against_limit: bool
+
+
+class Curve(NamedTuple):
+    points: str
+    ticks: list[tuple[float, int]]  # position and context
+    levels: list[tuple[float, int]]  # position and bytes
+    applied: tuple[float, float]
+    limit: float | None
+
+
+def context_bar(model: LoadedModel) -> ContextBar | None:
+    if not model.context:
+        return None
+    scale = max(model.trained_context or 0, model.context)
+    return ContextBar(100 * model.context / scale, None if model.fit is None else 100 * model.fit / scale)
+
+
+def memory_bar(model: LoadedModel, limit: int | None) -> MemoryBar | None:
+    sizes = {"weights": model.weights_bytes or 0, "cache": model.cache_bytes or 0}
+    if process := model.process:
+        on_gpus = sum(model.gpu_memory.values()) or model.listed.vram or 0
+        sizes["rest"] = max(process.resident + process.swap + on_gpus - sum(sizes.values()), 0)
+    if not (total := sum(sizes.values())):
+        return None
+    # A model on a GPU has nothing to do with the host's limit.
+    against_limit = bool(limit and limit > total and not model.gpu_ratio)
+    scale = limit if limit and against_limit else total
+    parts = [Part(name, size, 100 * size / scale) for name, size in sizes.items() if size]
+    return MemoryBar(parts, total, scale, against_limit)
+
+
+def curve(model: LoadedModel) -> Curve | None:
+    """Memory against context, with the context on a scale of doublings."""
+    forecast, context, trained = model.forecast, model.context, model.trained_context
+    if not forecast or not context or not trained:
+        return None
+    last = max(trained, context)
+    first = max(min(_SMALLEST_PLOTTED, context, last // 4), 1)
+    doublings = math.log2(last / first) or 1
+    highest = forecast.total(last)
+    budget = model.budget.size if model.budget else None
+    # A limit far above the curve would flatten it.
+    drawn_budget = budget if budget is not None and budget < 3 * highest else None
+    step = 2 ** math.ceil(math.log2(max(highest, drawn_budget or 0, 4) / 4))
+    top = step * (max(highest, drawn_budget or 0) // step + 1)
+
+    def x(tokens: int) -> float:
+        return 100 * math.log2(tokens / first) / doublings
+
+    def y(size: int) -> float:
+        return 100 - 100 * size / top
+
+    sampled = {round(first * 2 ** (doublings * n / _CURVE_POINTS)) for n in range(_CURVE_POINTS + 1)}
+    powers = [1 << power for power in range(last.bit_length()) if 1 << power >= first]
+    return Curve(
+        points=" ".join(f"{x(c):.2f},{y(forecast.total(c)):.2f}" for c in sorted(sampled | {context})),
+        ticks=[(x(tokens), tokens) for tokens in powers[:: math.ceil(len(powers) / _MAX_TICKS) or 1]],
+        levels=[(y(size), size) for size in range(0, top + 1, step)],
+        applied=(x(context), y(forecast.total(context))),
+        limit=None if drawn_budget is None else y(drawn_budget),
+    )
