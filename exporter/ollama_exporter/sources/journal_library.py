@@ -95,8 +95,8 @@ class Library:
         self, matches: Sequence[Match], after: str | None = None, watching: bool = False
     ) -> Iterator[Any]:
         try:
-            where = {"path": str(self._directory)} if self._directory else {"flags": _reader.LOCAL_ONLY}
-            with _reader._Reader(**where) as reader:
+            flags, path = (0, str(self._directory)) if self._directory else (_reader.LOCAL_ONLY, None)
+            with _reader._Reader(flags, path) as reader:
                 reader.data_threshold = MAX_LINE + 64
                 if watching:
                     reader.fileno()  # Changes are reported only from the first call on.
@@ -110,9 +110,9 @@ class Library:
                     if reader._next() and not reader.test_cursor(after):
                         reader.seek_cursor(after)
                 yield reader
-        except OSError as error:
+        except (OSError, ValueError) as error:  # systemd-python's EINVAL is a ValueError
             raise SourceError(
-                f"cannot read the journal: {error.strerror}; find the damaged file with `journalctl --verify`"
+                f"cannot read the journal: {error}; find the damaged file with `journalctl --verify`"
             ) from None
 
 

@@ -69,7 +69,7 @@ def curve(model: LoadedModel) -> Curve | None:
     budget = model.budget.size if model.budget else None
     # A limit far above the curve would flatten it.
     drawn_budget = budget if budget is not None and budget < 3 * highest else None
-    step = 2 ** math.ceil(math.log2(max(highest, drawn_budget or 0, 4) / 4))
+    step = 1 << math.ceil(math.log2(max(highest, drawn_budget or 0, 4) / 4))
     top = step * (max(highest, drawn_budget or 0) // step + 1)
 
     def x(tokens: int) -> float:
