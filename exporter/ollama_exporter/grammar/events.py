@@ -123,6 +123,12 @@ class LoadStarted(NamedTuple):
     facts: LoadFacts
 
 
+class LoadTried(NamedTuple):
+    """A trial allocation, which is all there is of a load that dies before its commit."""
+
+    facts: LoadFacts
+
+
 class Buffer(NamedTuple):
     holds: Holds
     device: str
@@ -168,6 +174,7 @@ LoadEvent = (
     LoadFacts
     | LoadForetold
     | LoadStarted
+    | LoadTried
     | Buffer
     | LoadStep
     | LoadFinished

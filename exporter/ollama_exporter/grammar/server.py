@@ -40,14 +40,15 @@ def _started(fields: Fields) -> ev.Event | None:
     return ev.LoadStarted(facts) if facts else None
 
 
-def _committed(fields: Fields) -> ev.Event | None:
+def _load_request(fields: Fields) -> ev.Event | None:
     request = dict(_REQUEST_FIELD.findall(fields.get("request", "")))
+    total, slots = integer(request.get("KvSize")) or None, integer(request.get("Parallel")) or None
     if request.get("Operation") != "commit":
-        return None
+        return ev.LoadTried(ev.LoadFacts(total_context=total, parallel=slots)) if total else None
     kind, layers = request.get("KvCacheType"), request.get("GPULayers")
     return ev.LoadFacts(
-        total_context=integer(request.get("KvSize")) or None,
-        parallel=integer(request.get("Parallel")) or None,
+        total_context=total,
+        parallel=slots,
         batch=integer(request.get("BatchSize")) or None,
         flash_attention=values.switch(request.get("FlashAttention")),
         kv_cache_type=None if kind is None else values.cache_type(kind or "f16"),
@@ -140,7 +141,7 @@ _SHAPES = Table[Callable[..., ev.Event | None]](
             ev.LoadFacts(weights=weights_id(f.get("model", "")), port=integer(f.get("port")))
         ),
         r'loading model" "model layers"=<int>': lambda f, layers: ev.LoadFacts(layers_total=int(layers)),
-        r"load request=": _committed,
+        r"load request=": _load_request,
         r'(model weights|kv cache)"': _buffer,
         r'total memory"': lambda f: ev.LoadStep.SUMMARY_ENDED,
         r"offloaded <int>/<int> layers to GPU": lambda f, offloaded, total: ev.LoadFacts(
@@ -154,6 +155,7 @@ _SHAPES = Table[Callable[..., ev.Event | None]](
         r'model request too large for system"': lambda f: ev.LoadTrouble(
             ev.Failure.HOST_MEMORY, True, values.size(f.get("requested")), values.size(f.get("available"))
         ),
+        r'model is too large for system memory"': lambda f: ev.LoadFailed(ev.Failure.HOST_MEMORY, None),
         r'(?:Load failed|NewLlamaServer failed|failed to create server|error loading llama server)"': _failed,
         r'truncating input prompt"': _prompt_cut,
         r"truncating (?:input|native chat) messages which exceed": lambda f: ev.ChatCut(),

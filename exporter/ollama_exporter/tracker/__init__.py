@@ -63,6 +63,7 @@ class Tracker:
         }
         self._seen: Observation | None = None
         self._restarts = 0
+        self._evictions = 0
         self._replaying: set[str] = set()
         self._log_states: dict[str, SourceState] = {}
         self._ever_read: set[str] = set()
@@ -174,7 +175,10 @@ class Tracker:
             )
 
     def _apply_server_event(self, event: ev.ServerEvent) -> None:
-        if self._server.apply(event):
+        if event is ev.Notice.EVICTION:
+            # Some versions announce one even when nothing is loaded.
+            self._evictions += self._moment.counted and bool(self._loads.resident or not self._restarts)
+        elif self._server.apply(event):
             self._restarts += 1
             self._loads.server_restarted()
             self._prompts.server_restarted()
@@ -259,7 +263,7 @@ class Tracker:
             load_failures=dict(self._loads.failures),
             last_load_failures=dict(self._loads.last_failures),
             load_durations=self._loads.durations.frozen(),
-            evictions=self._server.evictions,
+            evictions=self._evictions,
             requests=dict(self._traffic.requests),
             request_durations={route: buckets.frozen() for route, buckets in self._traffic.durations.items()},
             sources=self._sources(),

@@ -87,7 +87,7 @@ class Kills:
 
         victim = victim._replace(cgroup=victim.cgroup or self._group)
         killer = victim.killer or self._report_killer or ev.Killer.KERNEL
-        verdict = self._victims.judge(victim, loading=self._loading() is not None)
+        verdict = self._victims.judge(victim, self._moment.time, loading=self._loading() is not None)
         kill = Kill(self._now(), verdict, killer, victim, confirmed=True)
         if not self._group:
             self._first_victim = kill

@@ -27,6 +27,7 @@ class Load:
     buffers: Placement = field(default_factory=dict)  # as llama.cpp allocated them
     summary: Placement = field(default_factory=dict)  # as Ollama sums them up
     summary_ended: bool = False
+    tried: LoadFacts = field(default_factory=LoadFacts)
     in_draft: bool = False
     trouble: LoadTrouble | None = None
     suspected: bool = False  # of being the victim of a kill

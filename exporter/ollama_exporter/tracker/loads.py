@@ -44,6 +44,8 @@ class Loads:
                 self._foretell(facts)
             case ev.LoadStarted(facts):
                 self._begin(facts).announced = True
+            case ev.LoadTried(facts) if self.open:
+                self.open.tried = facts
             case ev.LoadStep.SUMMARY_ENDED if self.open:
                 self.open.summary_ended = True
             case ev.LoadStep.TRIALS_ENDED if self.open:
@@ -200,6 +202,7 @@ class Loads:
         load.failure, load.ended, load.changed_at = failure, self._moment.time, time.monotonic()
         self.changes += 1
         if failure:
+            load.facts = load.tried.updated(load.facts)
             self.failures[failure] += self._moment.counted
             if load.ended:
                 self.last_failures[failure] = load.ended

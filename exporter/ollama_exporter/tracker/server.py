@@ -27,7 +27,6 @@ class ServerLog:
         self._discovery_timed_out = False
         self._devices: list[ev.DeviceFound] = []
         self.settings: ev.ServerSettings | None = None
-        self.evictions = 0
 
     @property
     def gpus(self) -> list[ev.DeviceFound] | None:
@@ -52,8 +51,6 @@ class ServerLog:
                 self._default_context = tokens
             case ev.Notice.GPU_DISCOVERY_TIMED_OUT:
                 self._discovery_timed_out = True
-            case ev.Notice.EVICTION:
-                self.evictions += self._moment.counted
         return restarted
 
     def describe(self, seen: Observation | None, last_load: Load | None) -> Server:

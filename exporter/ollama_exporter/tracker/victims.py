@@ -9,7 +9,9 @@ from ollama_exporter.tracker.bounded import remember
 
 _SHARED_NAMES = ("llama-server", "llama-quantize")  # Most processes so named are not Ollama's.
 _CONTAINER = re.compile(r"docker|containerd|kubepods|libpod|crio|lxc")
+_ABOVE_NAMESPACE = re.compile(r"^(?:/\.\.)+")
 _FIRST_LOGIN_UID = 1000
+_UNMAPPED_UID = 65534  # Under PrivateUsers=, /proc shows every other user as this one.
 _REMEMBERED = 1024
 
 
@@ -26,6 +28,7 @@ class Victims:
         self._pids: dict[int, None] = {}
         self._cgroups: dict[str, None] = {}
         self._uids: dict[int, None] = {}
+        self._known_since = 0.0
 
     def runs_as(self, uid: int) -> None:
         remember(self._uids, uid, None, _REMEMBERED)
@@ -34,10 +37,12 @@ class Victims:
         for process in filter(None, (*processes.runners, processes.server)):
             remember(self._pids, process.pid, None, _REMEMBERED)
         if server := processes.server:
-            self.runs_as(server.uid)
-            # Inside a cgroup namespace the path is not the one that the kernel logs.
-            if server.cgroup != "/" and not server.cgroup.startswith("/.."):
-                remember(self._cgroups, server.cgroup, None, _REMEMBERED)
+            self._known_since = self._known_since or server.started
+            if server.uid != _UNMAPPED_UID:
+                self.runs_as(server.uid)
+            # Inside a cgroup namespace, only the end of the path that the kernel logs is seen.
+            if cgroup := _ABOVE_NAMESPACE.sub("", server.cgroup).rstrip("/"):
+                remember(self._cgroups, cgroup, None, _REMEMBERED)
 
     def holds_ollama(self, unit_or_cgroup: str) -> bool:
         parts = unit_or_cgroup.split("/")
@@ -49,7 +54,7 @@ class Victims:
     def is_above_ollama(self, cgroup: str) -> bool:
         return any(f"{own}/".startswith(f"{cgroup}/") for own in self._cgroups)
 
-    def judge(self, victim: ProcessKilled, loading: bool) -> Verdict:
+    def judge(self, victim: ProcessKilled, when: float | None, loading: bool) -> Verdict:
         if victim.cgroup and self.holds_ollama(victim.cgroup):
             return Verdict.OURS
         own_name = victim.comm in ("ollama", "ollama_llama_se", "ollama-mlx") or victim.comm.startswith(
@@ -62,7 +67,12 @@ class Victims:
         if victim.uid is not None and self._uids and victim.uid not in self._uids:
             return Verdict.OTHER
         if victim.cgroup and self._cgroups:
-            return Verdict.OURS if victim.cgroup in self._cgroups else Verdict.OTHER
+            if victim.cgroup.endswith(tuple(self._cgroups)):
+                return Verdict.OURS
+            # A container gets a new cgroup when it restarts, so an earlier server's is not known.
+            contained = _CONTAINER.search(victim.cgroup) and any(map(_CONTAINER.search, self._cgroups))
+            if not (contained and when and when < self._known_since):
+                return Verdict.OTHER
         in_another_service = victim.cgroup and victim.cgroup.endswith(".service")
         if own_name:
             return Verdict.OTHER if in_another_service and not self._saved_log else Verdict.OURS
