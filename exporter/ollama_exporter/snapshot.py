@@ -147,6 +147,47 @@ class LogCount(NamedTuple):
     too_long: int = 0
 
 
+class Usage(NamedTuple):
+    """As Ollama's replies give it."""
+
+    prompt_tokens: int | None = None
+    generated_tokens: int | None = None
+    load_seconds: float | None = None
+    prefill_seconds: float | None = None
+    generation_seconds: float | None = None
+
+
+class ProxiedRoute(NamedTuple):
+    requests: Mapping[str, int]  # by status
+    in_flight: int
+    stream_errors: int
+    usage: Usage
+    first_token: Histogram | None
+    fill: Histogram | None
+
+
+class Override(NamedTuple):
+    """One client's requests that set num_ctx."""
+
+    requests: int
+    tokens: int | None  # the last that it asked for, until the model is unloaded
+    time: float
+
+
+class ProxyTally(NamedTuple):
+    routes: Mapping[tuple[str, str], ProxiedRoute] = {}  # by model and route
+    overrides: Mapping[str, Mapping[str, Override]] = {}  # by model, then client
+
+    def clients_behind(self, model: LoadedModel) -> list[str]:
+        """The clients whose num_ctx explains the context that a model has now, the latest first."""
+        asked = sorted(self.overrides.get(model.name, {}).items(), key=lambda item: -item[1].time)
+        return [
+            client
+            for client, (_, tokens, _) in asked
+            if tokens and model.context in (tokens, min(tokens, model.trained_context or tokens))
+        ]
+
+
 class Snapshot(NamedTuple):
     polled: float | None
     up: bool | None
@@ -168,3 +209,4 @@ class Snapshot(NamedTuple):
     request_durations: Mapping[str, Histogram]
     sources: tuple[SourceState, ...]
     log_counts: Mapping[str, LogCount]
+    proxy: ProxyTally = ProxyTally()  # empty while the proxy is off

@@ -17,7 +17,7 @@ from ollama_exporter.logs import Outages, log
 from ollama_exporter.options import Target
 from ollama_exporter.schedule import Schedule
 from ollama_exporter.survey import Survey
-from ollama_exporter.web.address import format_address
+from ollama_exporter.web.address import format_address, listen
 from ollama_exporter.web.routes import routes
 from ollama_exporter.web.server import WebServer
 
@@ -118,9 +118,19 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
 
         addresses = ",".join(map(format_address, server.addresses))
         fields = {"version": __version__, "address": addresses, "ollama": target.endpoint.url}
+        proxy = None
+        if arguments.proxy_listen_address:
+            from ollama_exporter.proxy.server import Proxy
+
+            sock = listen(arguments.proxy_listen_address)
+            fields["proxy"] = format_address(sock.getsockname()[:2])
+            proxy = Proxy(sock, target.endpoint, daemon.tracker)
+            running.callback(proxy.close)
         log.info("listening", extra={"fields": fields})
         gc.freeze()  # What was imported is never garbage, and need not be searched for any.
         daemon.start()
+        if proxy:
+            proxy.start()
         server.start()
         _notify("READY=1")
         daemon.mind()

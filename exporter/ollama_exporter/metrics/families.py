@@ -3,7 +3,7 @@
 import sys
 
 from ollama_exporter import __version__
-from ollama_exporter.metrics import events, state
+from ollama_exporter.metrics import events, proxy, state
 from ollama_exporter.metrics.family import Family, keyed, single
 
 _EXPORTER = [
@@ -60,6 +60,7 @@ AREAS: dict[str, list[Family]] = {
     "Lost input": events.LOST_INPUT,
     "Failures": events.FAILURES,
     "Traffic": events.TRAFFIC,
+    "Proxy": proxy.PROXY,
     "Exporter": _EXPORTER,
 }
 FAMILIES = [family for families in AREAS.values() for family in families]

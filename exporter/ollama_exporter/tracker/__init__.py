@@ -20,6 +20,7 @@ from ollama_exporter.tracker.ledger import Ledger
 from ollama_exporter.tracker.loads import Loads
 from ollama_exporter.tracker.moment import Moment
 from ollama_exporter.tracker.prompts import Prompts
+from ollama_exporter.tracker.proxied import Exchange, Flight, Proxied
 from ollama_exporter.tracker.residents import Residents
 from ollama_exporter.tracker.server import ServerLog
 from ollama_exporter.tracker.traffic import Traffic
@@ -50,6 +51,7 @@ class Tracker:
         self._victims = Victims(unit, saved_log)
         self._kills = Kills(moment, self._ledger, self._loads, self._victims, remembered, saved_log)
         self._residents = Residents(self._ledger, self._loads)
+        self._proxied, self._proxy_on = Proxied(moment, self._ledger), False
         self._handlers: dict[type, Callable[[Any], None]] = {
             kind: handler
             for events, handler in (
@@ -61,6 +63,7 @@ class Tracker:
             )
             for kind in get_args(events)
         }
+        self._handlers[ev.ChatCut] = self._apply_chat_cut
         self._seen: Observation | None = None
         self._restarts = 0
         self._evictions = 0
@@ -141,6 +144,41 @@ class Tracker:
                     self._ledger.name(weights, weights)
             self._snapshot = None
 
+    def enable_proxy(self) -> None:
+        """Before the first poll."""
+        self._proxy_on = True
+
+    def proxy_started(self, model: str | None, endpoint: str) -> Flight:
+        with self._lock:
+            self._snapshot = None
+            return self._proxied.started(model, endpoint)
+
+    def proxy_finished(self, flight: Flight, exchange: Exchange) -> None:
+        with self._lock:
+            self._snapshot = None
+            self._proxied.finished(flight, exchange)
+
+    def proxy_context(self, model: str, num_ctx: int | None) -> int | None:
+        with self._lock:
+            return self._proxied.context(model, num_ctx)
+
+    def proxy_weights(self, model: str) -> str | None:
+        with self._lock:
+            return self._proxied.weights(model)
+
+    def wants_history_check(self, rendering: bool = False) -> bool:
+        """Not when the log shows dropped history: it misses none, and would show the renders too."""
+        with self._lock:
+            wanted = self._proxied.can_render and not self._logs_chat_cuts(self._describe_server())
+            if wanted and rendering:
+                self._proxied.expect_echoes()
+            return wanted
+
+    def proxy_dropped_history(self, model: str, context: int | None) -> None:
+        with self._lock:
+            self._snapshot = None
+            self._proxied.dropped_history(model, context)
+
     def is_replaying(self, log: str) -> bool:
         return log in self._replaying
 
@@ -152,7 +190,9 @@ class Tracker:
         with self._lock:
             unsettled = not self._replaying and bool(self._residents.needs_search or self._kills.waiting)
             catalog_changes = self._traffic.catalog_changes + self._restarts
-            return Hints(self._loads.changes, catalog_changes, self._residents.needs_search, unsettled)
+            # The proxy needs a model's context and weights as soon as its first request ends.
+            search = self._residents.needs_search or self._proxy_on
+            return Hints(self._loads.changes, catalog_changes, search, unsettled)
 
     def snapshot(self) -> Snapshot:
         """The same object until something changes."""
@@ -184,8 +224,22 @@ class Tracker:
             self._prompts.server_restarted()
             self._loads.wanted_cache_type = self._server.settings and self._server.settings.kv_cache_type
 
+    def _apply_chat_cut(self, event: ev.ChatCut) -> None:
+        if self._moment.counted and self._proxied.is_echo():
+            self._prompts.seen.add(ev.ChatCut)
+        else:
+            self._prompts.apply(event)
+
+    def _logs_chat_cuts(self, server: Server) -> bool:
+        if server.settings:
+            return server.settings.debug and self._sees_log()
+        return ev.ChatCut in self._prompts.seen
+
     def _join(self, seen: Observation) -> None:
         self._residents.observe(seen, bool(self._replaying), self._sees_log())
+        if self._proxy_on:
+            server = self._describe_server()
+            self._proxied.observe(seen, server, self._residents.current, self._visible(server).prompts)
         self._snapshot = None
 
     def _sees_log(self) -> bool:
@@ -223,7 +277,7 @@ class Tracker:
         return Visible(
             log=log,
             kills=not self._ever_read.isdisjoint(("kernel", "journal")) or bool(self._kills.history),
-            chat_cuts=debug or (ev.ChatCut in seen and not server.settings),
+            chat_cuts=self._logs_chat_cuts(server) or self._proxied.can_render,
             shifts=debug or prompts or ev.ContextShifted in seen,
             prompts=prompts or not seen.isdisjoint((ev.PromptBegan, ev.Timing, ev.PromptRejected)),
         )
@@ -268,4 +322,5 @@ class Tracker:
             request_durations={route: buckets.frozen() for route, buckets in self._traffic.durations.items()},
             sources=self._sources(),
             log_counts=dict(self._log_counts),
+            proxy=self._proxied.frozen(),
         )

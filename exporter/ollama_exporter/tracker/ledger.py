@@ -115,6 +115,9 @@ class Ledger:
         self._present = tuple(dict.fromkeys(models))
         self._forget_removed()
 
+    def remembers(self, model: str) -> bool:
+        return model in self._named or model == UNKNOWN or model in self._present
+
     def frozen(self) -> dict[str, ModelTally]:
         untouched = dict.fromkeys((*self._present, UNKNOWN), _UNTOUCHED)
         return untouched | {model: self._named[model].freeze() for model in sorted(self._named)}

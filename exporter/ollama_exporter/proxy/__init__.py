@@ -1,0 +1,1 @@
+"""The optional reverse proxy. Import it only when it is turned on: aiohttp is large."""

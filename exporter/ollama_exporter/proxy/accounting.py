@@ -1,0 +1,95 @@
+"""Follows one exchange from its request to its end, and reports it to the tracker."""
+
+import time
+
+from ollama_exporter.grammar.access import route
+from ollama_exporter.proxy.clients import product
+from ollama_exporter.proxy.faults import harmless
+from ollama_exporter.proxy.history import History, Visit
+from ollama_exporter.proxy.request import Asked, asking_for_usage, read_request
+from ollama_exporter.proxy.routes import INFERENCE
+from ollama_exporter.proxy.usage import Reader, StreamReader, reader_for
+from ollama_exporter.snapshot import Usage
+from ollama_exporter.tracker import Tracker
+from ollama_exporter.tracker.proxied import Exchange, Flight
+
+# As in Ollama's own access log: the client left before any reply.
+_CLIENT_LEFT = 499
+
+
+class Account:
+    """The relay calls these methods in order, and may skip to `close` at any point. None of them raises."""
+
+    def __init__(self, tracker: Tracker, history: History, method: str, path: str, user_agent: str) -> None:
+        self._tracker = tracker
+        self._history = history
+        self._path = path
+        self._user_agent = user_agent
+        self._route = INFERENCE.get(path) if method == "POST" else None
+        self._began = time.perf_counter()
+        self._asked = Asked()
+        self._status = _CLIENT_LEFT
+        self._first_token: float | None = None
+        self._flight: Flight | None = None
+        self._visit: Visit | None = None
+        self._reader: Reader | None = None
+        self.examines = self._route is not None
+        self.hides_usage = False
+
+    @harmless
+    def start(self, body: bytes | None) -> bytes | None:
+        """`body` is None when it was not read whole. Returns a body to send in its place, if any."""
+        if self._route and body:
+            self._asked = read_request(self._route, body)
+        if self._route:
+            self._visit = self._history.arrive(self._path, self._asked)
+        self._flight = self._tracker.proxy_started(self._asked.model, route(self._path))
+        if body and self._asked.omits_usage:
+            body, self.hides_usage = asking_for_usage(body), True
+            return body
+        return None
+
+    @harmless
+    def answered(self, status: int, content_type: str) -> None:
+        self._status = status
+        if self._route and status == 200:
+            self._reader = reader_for(self._route, content_type)
+
+    @harmless
+    def received(self, chunk: bytes) -> None:
+        if self._reader is None:
+            return
+        if self._first_token is None and isinstance(self._reader, StreamReader):
+            self._first_token = time.perf_counter() - self._began
+            if self._visit:
+                self._history.streams(self._visit)
+        self._reader.feed(chunk)
+
+    @harmless
+    def ended(self) -> None:
+        """Ollama's reply is over, whole or broken off. Not called when it is the client that leaves."""
+        if self._reader:
+            self._reader.end()
+
+    def close(self) -> None:
+        usage = (harmless(self._reader.usage)() if self._reader else None) or Usage()
+        self._report(usage)
+        if self._visit:
+            harmless(self._history.leave)(self._visit, self._status == 200, usage.prompt_tokens)
+
+    @harmless
+    def _report(self, usage: Usage) -> None:
+        asked, reader = self._asked, self._reader
+        exchange = Exchange(
+            model=asked.model or (reader.model if reader else None),
+            status=self._status,
+            served=reader is not None,
+            usage=usage,
+            first_token_seconds=self._first_token,
+            stream_failed=isinstance(reader, StreamReader) and reader.failed,
+            fills_context=bool(asked.model) and not asked.batched,
+            num_ctx=asked.num_ctx,
+            client=product(self._user_agent) if asked.num_ctx else "other",
+        )
+        flight = self._flight or self._tracker.proxy_started(None, route(self._path))
+        self._tracker.proxy_finished(flight, exchange)

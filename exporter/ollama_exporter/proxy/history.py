@@ -1,0 +1,198 @@
+"""Finds dropped chat history by having Ollama render the chat twice, with and without truncation.
+
+A render goes through Ollama's scheduler like any request, and would load a model that has gone. So it is
+sent only when the runner that served the client is known to be there still: while the client's own stream
+holds it, or just after, if nothing that could displace it is under way.
+"""
+
+import asyncio
+import json
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+
+from ollama_exporter.grammar.access import OWN_ADDRESS
+from ollama_exporter.names import canonical
+from ollama_exporter.proxy import faults
+from ollama_exporter.proxy.native import CHATS, as_native_chat
+from ollama_exporter.proxy.overflow import may_overflow
+from ollama_exporter.proxy.request import Asked, Json, as_count, as_object
+from ollama_exporter.sources.endpoint import Endpoint
+from ollama_exporter.tracker import Tracker
+
+# Time for the scheduler to note that a request is over, and to start an unload if one is due.
+_SETTLE_SECONDS = 0.02
+# An expiry this close to now means a keep-alive of zero, or an unload. The Date header is good to 1 s.
+_EXPIRY_MARGIN_SECONDS = 2.0
+# Rendering without truncation tokenizes nothing. If it takes longer than this it is waiting in the
+# scheduler's queue, where a request that has been given up is skipped.
+_GRANT_SECONDS = 1.0
+_CALL_TIMEOUT = aiohttp.ClientTimeout(total=60)
+
+
+@dataclass(eq=False)
+class Visit:
+    """A request for inference, from its arrival until both it and its check are over."""
+
+    endpoint: str
+    asked: Asked
+    name: str | None
+    # Names with the same weights share a runner, and /api/ps lists only the one that loaded it.
+    runner: str | None
+    streaming: bool = False
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+    prompt_tokens: int | None = None
+    # It overlapped a request that unloads the model, or one that needs the runner restarted.
+    unloaded: bool = False
+    contested: bool = False
+    # Our renders have been given the runner.
+    granted: bool = False
+    check: "asyncio.Task[None] | None" = None
+
+    @property
+    def unsafe(self) -> bool:
+        return self.unloaded or (self.contested and not self.streaming and not self.granted)
+
+    def meet(self, other: "Visit") -> None:
+        self.unloaded |= other.asked.unloads
+        self.contested |= (other.name, other.asked.runner_options) != (self.name, self.asked.runner_options)
+        self.stop_if_unsafe()
+
+    def stop_if_unsafe(self) -> None:
+        if self.check and self.unsafe:
+            self.check.cancel()
+
+
+def _key(name: str) -> str:
+    return canonical(name).lower()
+
+
+class History:
+    def __init__(self, session: aiohttp.ClientSession, upstream: Endpoint, tracker: Tracker) -> None:
+        self._session = session
+        self._url = upstream.url.rstrip("/")
+        self._headers = {"X-Forwarded-For": OWN_ADDRESS, "Content-Type": "application/json"}
+        if upstream.authorization:
+            self._headers["Authorization"] = upstream.authorization
+        self._tracker = tracker
+        self._visits: set[Visit] = set()
+        self._listing = asyncio.Lock()
+
+    def arrive(self, endpoint: str, asked: Asked) -> Visit:
+        name = asked.model and _key(asked.model)
+        runner = name and (self._tracker.proxy_weights(name) or name)
+        visit = Visit(endpoint, asked, name, runner, unloaded=asked.unloads)
+        for other in self._visits:
+            if other.runner == runner or other.name == name:
+                other.meet(visit)
+                if not other.over.is_set():
+                    visit.meet(other)
+        self._visits.add(visit)
+        return visit
+
+    def streams(self, visit: Visit) -> None:
+        visit.streaming = True
+        self._begin(visit)
+
+    def leave(self, visit: Visit, served: bool, prompt_tokens: int | None) -> None:
+        visit.streaming, visit.prompt_tokens = False, prompt_tokens
+        visit.over.set()
+        visit.stop_if_unsafe()
+        try:
+            if served and not visit.check:
+                self._begin(visit)
+        finally:
+            if visit.check:
+                visit.check.add_done_callback(lambda _: self._visits.discard(visit))
+            else:
+                self._visits.discard(visit)
+
+    def _begin(self, visit: Visit) -> None:
+        truncates = visit.endpoint != "/api/chat" or visit.asked.document.get("truncate") is not False
+        if visit.endpoint in CHATS and visit.name and truncates and not visit.unsafe:
+            visit.check = asyncio.create_task(self._check(visit))
+
+    async def _check(self, visit: Visit) -> None:
+        try:
+            await asyncio.sleep(_SETTLE_SECONDS)
+            if not self._tracker.wants_history_check():
+                return
+            chat = as_native_chat(visit.endpoint, visit.asked.document)
+            if visit.streaming:
+                if await self._attempt(visit, chat):
+                    return
+                await visit.over.wait()
+                await asyncio.sleep(_SETTLE_SECONDS)
+            await self._attempt(visit, chat)
+        except (aiohttp.ClientError, OSError):
+            pass  # Ollama is away, which the poll reports.
+        except Exception as error:
+            faults.report(error)
+
+    async def _attempt(self, visit: Visit, chat: Json) -> bool:
+        """Whether the renders were sent."""
+        known = self._tracker.proxy_context(chat["model"], visit.asked.num_ctx)
+        if not may_overflow(chat, known or 0, visit.prompt_tokens):
+            return False
+        async with self._listing:
+            loaded, now = await self._loaded()
+        # A cloud model is never listed. Its server might ignore the render flag, and generate.
+        if not (entry := loaded.get(visit.runner)) or not self._stays(visit, loaded, now):
+            return False
+        context = as_count(entry.get("context_length"))
+        if not may_overflow(chat, context or 0, visit.prompt_tokens):
+            return False
+        if self._tracker.wants_history_check(rendering=True) and await self._drops(visit, chat):
+            self._tracker.proxy_dropped_history(chat["model"], context)
+        return True
+
+    async def _loaded(self) -> tuple[dict[str | None, Json], float]:
+        """The loaded models by name and by weights, and the time on Ollama's clock."""
+        async with self._session.get(
+            self._url + "/api/ps", headers=self._headers, timeout=_CALL_TIMEOUT, raise_for_status=True
+        ) as reply:
+            models = (await reply.json()).get("models") or ()
+            date = reply.headers.get("Date")
+        now = parsedate_to_datetime(date).timestamp() if date else time.time()
+        named = {_key(model["name"]): model for model in models}
+        return {
+            key: named[name] for name in named for key in (name, self._tracker.proxy_weights(name) or name)
+        }, now
+
+    def _stays(self, visit: Visit, loaded: dict[str | None, Json], now: float) -> bool:
+        others = [other for other in self._visits if other is not visit and not other.over.is_set()]
+        # A model that is waiting to be loaded may have had this one marked for eviction.
+        if not visit.streaming and any(
+            not other.streaming and other.runner not in loaded for other in others
+        ):
+            return False
+        left = datetime.fromisoformat(loaded[visit.runner]["expires_at"]).timestamp() - now
+        # The expiry moves only when the runner goes idle, so a busy one can show a time long past.
+        busy = visit.streaming or any(other.runner == visit.runner for other in others)
+        return left > _EXPIRY_MARGIN_SECONDS or (busy and left < -_EXPIRY_MARGIN_SECONDS)
+
+    async def _drops(self, visit: Visit, chat: Json) -> bool:
+        kept = asyncio.create_task(self._render(chat, truncate=True))
+        try:
+            whole = await asyncio.wait_for(self._render(chat, truncate=False), _GRANT_SECONDS)
+            visit.granted = True
+            # Lengths, because a template may print the time.
+            return 0 < await kept < whole
+        finally:
+            kept.cancel()
+            await asyncio.gather(kept, return_exceptions=True)
+
+    async def _render(self, chat: Json, truncate: bool) -> int:
+        """The length of the rendered prompt, or 0 if the reply has none."""
+        body = json.dumps(chat | {"stream": False, "truncate": truncate, "_debug_render_only": True})
+        async with self._session.post(
+            self._url + "/api/chat",
+            data=body,
+            headers=self._headers,
+            timeout=_CALL_TIMEOUT,
+            raise_for_status=True,
+        ) as reply:
+            return len(as_object((await reply.json()).get("_debug_info")).get("rendered_template", ""))

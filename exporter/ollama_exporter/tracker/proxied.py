@@ -1,0 +1,219 @@
+"""What the proxy reports, and its tallies."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ollama_exporter import versions
+from ollama_exporter.history import Trouble
+from ollama_exporter.names import UNKNOWN, canonical
+from ollama_exporter.snapshot import Count, Override, ProxiedRoute, ProxyTally, Server, Usage
+from ollama_exporter.sources.readings import Card, Observation
+from ollama_exporter.tracker.buckets import FILL_RATIOS, Buckets
+from ollama_exporter.tracker.describe import configured_context
+from ollama_exporter.tracker.ledger import Ledger
+from ollama_exporter.tracker.moment import Moment
+from ollama_exporter.tracker.prompts import NEARLY_FULL
+from ollama_exporter.tracker.residents import Resident
+
+FIRST_TOKEN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
+GENERATING = (
+    *("/api/chat", "/api/generate"),
+    *("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"),
+)
+EMBEDDING = ("/api/embed", "/v1/embeddings")
+
+_RENDERS_UNTRUNCATED: versions.Version = (0, 12, 6)
+_MAX_WAITING = 1024
+_ECHO_SECONDS = 10.0  # for which the log may still show a truncation that the proxy is counting
+
+
+class Flight(NamedTuple):
+    """The labels under which a running request is shown."""
+
+    model: str
+    endpoint: str
+
+
+class Exchange(NamedTuple):
+    """A finished request."""
+
+    model: str | None  # as the client spelled it
+    status: int
+    served: bool = False  # Ollama ran the model, and so knows its name
+    usage: Usage = Usage()
+    first_token_seconds: float | None = None
+    stream_failed: bool = False
+    fills_context: bool = False  # The prompt went into one context, whose size can be known.
+    num_ctx: int | None = None
+    client: str = "other"
+
+
+class _Prompt(NamedTuple):
+    flight: Flight
+    tokens: int
+    num_ctx: int | None
+    ended: float  # on the monotonic clock
+
+
+class _Route:
+    def __init__(self) -> None:
+        self.requests = Counter({"200": 0})
+        self.in_flight = self.stream_errors = 0
+        self.usage: list[float] = [0] * len(Usage._fields)
+        self.first_token = Buckets(FIRST_TOKEN_SECONDS)
+        self.fill = Buckets(FILL_RATIOS)
+
+    def frozen(self) -> ProxiedRoute:
+        first_token, fill = self.first_token.frozen(), self.fill.frozen()
+        return ProxiedRoute(
+            requests=dict(self.requests),
+            in_flight=self.in_flight,
+            stream_errors=self.stream_errors,
+            usage=Usage._make(self.usage),
+            first_token=first_token if any(first_token.counts) else None,
+            fill=fill if any(fill.counts) else None,
+        )
+
+
+class Proxied:
+    def __init__(self, moment: Moment, ledger: Ledger) -> None:
+        self._moment, self._ledger = moment, ledger
+        self._routes: dict[Flight, _Route] = {}
+        self._overrides: dict[str, dict[str, Override]] = {}
+        # The first prompt to a model can end before a poll has learnt the model's context.
+        self._waiting: deque[_Prompt] = deque(maxlen=_MAX_WAITING)
+        self._names: dict[str, str] = {}  # by their lower case
+        self._cards: dict[str, Card] = {}
+        self._residents: dict[str, Resident] = {}
+        self._server = Server()
+        self._log_shows_fill = False
+        self._echoes_until = 0.0
+        self.can_render = False
+
+    def observe(
+        self, seen: Observation, server: Server, residents: Sequence[Resident], log_shows_fill: bool
+    ) -> None:
+        self._server, self._log_shows_fill = server, log_shows_fill
+        self._residents = {resident.listed.name: resident for resident in residents}
+        if api := seen.api:
+            models = [(m.name, m.digest) for m in api.installed] + [(m.name, m.digest) for m in api.loaded]
+            self._names = {name.lower(): name for name, _ in models}
+            self._cards = {name: api.cards[digest] for name, digest in models if digest in api.cards}
+            if api.version:
+                # A build that calls itself 0.0.0 could be of any age, and an old one would generate.
+                version = versions.parse_version(api.version)
+                self.can_render = _RENDERS_UNTRUNCATED <= version < versions.NEWEST
+        for name, resident in self._residents.items():
+            for endpoint in EMBEDDING if resident.load.embedding else GENERATING:
+                self._route(Flight(name, endpoint))
+        for _ in range(len(self._waiting)):
+            prompt = self._waiting.popleft()
+            if not self._fill(prompt, polled_since=prompt.ended < seen.began) and prompt.ended >= seen.began:
+                self._waiting.append(prompt)
+        self._forget(seen.time - (time.monotonic() - seen.began))
+
+    def started(self, model: str | None, endpoint: str) -> Flight:
+        flight = Flight(self._label(model, served=False), endpoint)
+        self._route(flight).in_flight += 1
+        return flight
+
+    def finished(self, flight: Flight, exchange: Exchange) -> None:
+        self._routes[flight].in_flight -= 1
+        flight = flight._replace(model=self._label(exchange.model, exchange.served))
+        self._ledger.named(flight.model)
+        route = self._route(flight)
+        route.requests[str(exchange.status)] += 1
+        route.stream_errors += exchange.stream_failed
+        route.usage = [total + (added or 0) for total, added in zip(route.usage, exchange.usage, strict=True)]
+        if exchange.first_token_seconds is not None:
+            route.first_token.add(exchange.first_token_seconds)
+        if exchange.num_ctx and flight.model != UNKNOWN:
+            self._overridden(flight.model, exchange.client, exchange.num_ctx)
+        if exchange.fills_context and exchange.usage.prompt_tokens:
+            prompt = _Prompt(flight, exchange.usage.prompt_tokens, exchange.num_ctx, time.monotonic())
+            if not self._fill(prompt, polled_since=False):
+                self._waiting.append(prompt)
+
+    def context(self, model: str, num_ctx: int | None, polled_since: bool = False) -> int | None:
+        """What a request gets. The last poll's figure will not do once clients choose their own."""
+        model = self._label(model, served=True)
+        card, resident = self._cards.get(model), self._residents.get(model)
+        facts = resident.load.facts if resident else None
+        if card and (num_ctx or not (facts and facts.context_reduced)):
+            asked = card._replace(num_ctx=num_ctx or card.num_ctx)
+            if configured := configured_context(asked, self._server):
+                return configured.tokens
+        return (
+            facts.context
+            if facts and not num_ctx and (polled_since or model not in self._overrides)
+            else None
+        )
+
+    def weights(self, model: str) -> str | None:
+        card = self._cards.get(self._label(model, served=True))
+        return card.weights if card else None
+
+    def expect_echoes(self) -> None:
+        self._echoes_until = time.monotonic() + _ECHO_SECONDS
+
+    def is_echo(self) -> bool:
+        """Whether a truncation in the log may be one that the proxy counts, or one of its renders."""
+        return time.monotonic() < self._echoes_until
+
+    def dropped_history(self, model: str, context: int | None) -> None:
+        self.expect_echoes()
+        model = self._label(model, served=True)
+        tally = self._ledger.named(model)
+        tally.counts[Count.CHAT_CUTS] += 1
+        tally.chat_cut(time.time())
+        self._note(model, Trouble.CHAT_CUT, 0, context)
+
+    def frozen(self) -> ProxyTally:
+        return ProxyTally(
+            routes={flight: route.frozen() for flight, route in sorted(self._routes.items())},
+            overrides={model: dict(clients) for model, clients in self._overrides.items()},
+        )
+
+    def _label(self, model: str | None, served: bool) -> str:
+        """A model can be served before a poll has listed it, and a cloud model need not be listed."""
+        name = canonical(model) if model else UNKNOWN
+        return self._names.get(name.lower()) or (name if served else UNKNOWN)
+
+    def _route(self, flight: Flight) -> _Route:
+        if flight not in self._routes:
+            self._forget(polled=0)
+            self._routes[flight] = _Route()
+        return self._routes[flight]
+
+    def _overridden(self, model: str, client: str, tokens: int) -> None:
+        clients = self._overrides.setdefault(model, {})
+        requests = clients[client].requests if client in clients else 0
+        clients[client] = Override(requests + 1, tokens, time.time())
+        # The next poll will show this request's context, not theirs.
+        for prompt in [p for p in self._waiting if p.flight.model == model and not p.num_ctx]:
+            self._waiting.remove(prompt)
+
+    def _fill(self, prompt: _Prompt, polled_since: bool) -> bool:
+        if context := self.context(prompt.flight.model, prompt.num_ctx, polled_since):
+            fill = prompt.tokens / context
+            self._route(prompt.flight).fill.add(fill)
+            if NEARLY_FULL < fill <= 1 and prompt.flight.endpoint in GENERATING and not self._log_shows_fill:
+                self._note(prompt.flight.model, Trouble.NEARLY_FULL, prompt.tokens, context)
+        return bool(context)
+
+    def _note(self, model: str, trouble: Trouble, tokens: int, context: int | None) -> None:
+        in_the_log, self._moment.time = self._moment.time, time.time()
+        self._ledger.note(self._ledger.named(model), trouble, tokens, context)
+        self._moment.time = in_the_log
+
+    def _forget(self, polled: float) -> None:
+        """Series go when the ledger forgets their model, and a requested context when its model unloads."""
+        keeps = self._ledger.remembers
+        self._routes = {f: route for f, route in self._routes.items() if route.in_flight or keeps(f.model)}
+        self._overrides = {model: clients for model, clients in self._overrides.items() if keeps(model)}
+        for model, clients in self._overrides.items():
+            for client, override in clients.items():
+                if model not in self._residents and override.time < polled:
+                    clients[client] = override._replace(tokens=None)
