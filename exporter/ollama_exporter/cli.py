@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from ollama_exporter import __version__, logs
+from ollama_exporter.commands.plan_flags import add_plan_flags, add_probe_flags
 from ollama_exporter.errors import UserError
 from ollama_exporter.flags import ENVIRONMENT_PREFIX, Parser, one_of
 from ollama_exporter.options import COLLECTORS, Target
@@ -99,6 +100,8 @@ _COMMANDS = {
         "[LOG...] ",
         _add_doctor_flags,
     ),
+    "plan": ("show what each context would cost a model, without loading it", "MODEL ", add_plan_flags),
+    "probe": ("load a model, and measure its context, memory and speed", "MODEL ", add_probe_flags),
 }
 
 

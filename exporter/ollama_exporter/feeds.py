@@ -3,18 +3,22 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from ollama_exporter.errors import SourceError
-from ollama_exporter.grammar.decoder import Decoder
+from ollama_exporter.grammar.decoder import Decoded, Decoder
+from ollama_exporter.grammar.events import ServerEvent, ServerSettings
 from ollama_exporter.options import Target
 from ollama_exporter.poller import Poller, explain
 from ollama_exporter.sources import journal, kmsg
-from ollama_exporter.sources.logfile import LogFile, LogPipe
+from ollama_exporter.sources.logfile import LogFile, LogPipe, starts
 from ollama_exporter.sources.readings import LogBatch, Origin, SourceState
 from ollama_exporter.tracker import Tracker
 
 _IN_CONTAINER = Path("/run/systemd/container")  # where journald does not read the kernel's messages
+_STARTS_TRIED = 50
 
 
 class Feed:
@@ -26,8 +30,10 @@ class Feed:
         sources: tuple[str, ...],
         follow: Callable[[], Iterator[LogBatch]],
         is_foreign: Callable[[], bool] = lambda: False,
+        starts: Callable[[], Iterator[list[LogBatch]]] | None = None,
     ) -> None:
         self.name, self.sources, self._follow, self._is_foreign = name, sources, follow, is_foreign
+        self._starts = starts
         self._started = time.time()
         self._decoder = Decoder(self._started)
         self._past_history = False
@@ -53,6 +59,24 @@ class Feed:
             self._report(tracker, explain(error))
         self.has_spoken = True
         tracker.set_replaying(self.name, False)
+
+    def read_start(self, tracker: Tracker) -> None:
+        """Only what the server said of itself when it last started. Pipes and archives are read whole."""
+        if not self._starts:
+            self.run(tracker, backlog_only=True)
+            if sum(count.lines for count in tracker.snapshot().log_counts.values()):
+                self._report(tracker, None)  # A pipe that ends has said all that was wanted.
+            return
+        try:
+            for head in () if self._is_foreign() else islice(self._starts(), _STARTS_TRIED):
+                decoded = (timed for batch in head for timed in self._decoder.decode(batch).events)
+                # The loads that followed the start may be long gone.
+                events = [timed for timed in decoded if isinstance(timed[1], ServerEvent)]
+                if any(isinstance(event, ServerSettings) for _, event in events):
+                    tracker.consume(self.sources[0], self.name, Decoded(events, 0, 0), counted=False)
+                    break
+        except Exception as error:
+            self._report(tracker, explain(error))
 
     def foreign_state(self, unit: str) -> tuple[SourceState, ...]:
         """Checked at each poll, because a log that is not Ollama's may never have a line."""
@@ -94,7 +118,8 @@ def open_feeds(target: Target, poller: Poller) -> list[Feed]:
     feeds = []
     for path in target.log_files:
         log = LogPipe(path) if LogPipe.suits(path) else LogFile(path)
-        feeds.append(Feed(f"file {path}", ("file",), log.follow))
+        search = partial(starts, path) if isinstance(log, LogFile) and path.suffix != ".gz" else None
+        feeds.append(Feed(f"file {path}", ("file",), log.follow, starts=search))
 
     directory = target.journal_directory
     if not poller.is_local and not directory:
@@ -108,7 +133,7 @@ def open_feeds(target: Target, poller: Poller) -> list[Feed]:
             reader.open()
         sources = ("journal",) * ollama + ("kernel",) * kernel
         is_foreign = poller.runs_outside_unit if ollama and not directory else lambda: False
-        feeds.append(Feed("journal", sources, reader.follow, is_foreign))
+        feeds.append(Feed("journal", sources, reader.follow, is_foreign, reader.starts))
     if "kernel" in target.collectors and not kernel and poller.is_local and kmsg.DEVICE.exists():
         feeds.append(Feed("kmsg", ("kernel",), kmsg.KernelRing().follow))
     return feeds

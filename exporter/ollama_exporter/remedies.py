@@ -1,5 +1,6 @@
 """Commands that an operator can paste."""
 
+import json
 import shlex
 
 
@@ -19,13 +20,18 @@ def set_environment(unit: str, **variables: object) -> str:
     return drop_in(unit, name, *(f"Environment={key}={value}" for key, value in variables.items()))
 
 
-def set_modelfile_context(model: str, context: int) -> str:
-    lines = shlex.join([f"FROM {model}", f"PARAMETER num_ctx {context}"])
+def set_modelfile_context(model: str, context: int, batch: int | None = None) -> str:
+    parameters = (f"PARAMETER {name} {value}" for name, value in _options(context, batch).items())
+    lines = shlex.join([f"FROM {model}", *parameters])
     return f'f=$(mktemp) && printf \'%s\\n\' {lines} > "$f" && ollama create {shlex.quote(model)} -f "$f"'
 
 
-def request_option(context: int) -> str:
-    return f'"options": {{"num_ctx": {context}}}'
+def request_option(context: int, batch: int | None = None) -> str:
+    return f'"options": {json.dumps(_options(context, batch))}'
+
+
+def _options(context: int, batch: int | None) -> dict[str, int]:
+    return {"num_ctx": context} | ({"num_batch": batch} if batch else {})
 
 
 def restart(unit: str) -> str:

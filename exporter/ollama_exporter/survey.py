@@ -5,7 +5,7 @@ import time
 from ollama_exporter.feeds import open_feeds
 from ollama_exporter.options import Target
 from ollama_exporter.poller import Poller
-from ollama_exporter.tracker import Tracker
+from ollama_exporter.tracker import OLLAMA_LOGS, Tracker
 
 _SEARCH_TIME = 10.0
 _FAULT_SAMPLE = 1.0  # seconds between the two polls that tell swapped from thrashing
@@ -22,6 +22,15 @@ class Survey:
         seen = self.poller.poll(self.tracker.hints())
         foreign = (state for feed in self.feeds for state in feed.foreign_state(self._target.unit))
         self.tracker.observe(seen._replace(states=(*seen.states, *foreign)))
+
+    def glance(self) -> None:
+        """One poll, and of the logs only the server's latest start."""
+        self.poll()
+        for feed in self.feeds:
+            if feed.sources[0] in OLLAMA_LOGS:
+                self.tracker.set_replaying(feed.name, True)
+                feed.read_start(self.tracker)
+                self.tracker.set_replaying(feed.name, False)
 
     def examine(self) -> None:
         """Polls, reads the backlog of every log, and polls again as often as that calls for."""

@@ -42,13 +42,15 @@ class RefusedError(SourceError):
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, polling: bool = True) -> None:
+        """Polls are marked, so that they are not counted as traffic."""
         self.url = endpoint.url
         headers = {
             "User-Agent": f"ollama-exporter/{__version__}",
             "Accept-Encoding": "identity",
-            "X-Forwarded-For": OWN_ADDRESS,
         }
+        if polling:
+            headers["X-Forwarded-For"] = OWN_ADDRESS
         if endpoint.authorization:
             headers["Authorization"] = endpoint.authorization
         self._http = httpx.Client(

@@ -10,6 +10,7 @@ from ollama_exporter.errors import SourceError
 from ollama_exporter.sources.readings import LogBatch
 
 BACKLOG = 2_000_000  # entries
+HEAD = 1000  # entries within which a server has said all about itself
 SYSTEM_DIRECTORIES = (Path("/run/log/journal"), Path("/var/log/journal"))
 GRANT = "add the user to the systemd-journal group (usermod -aG systemd-journal USER) and start again"
 
@@ -19,6 +20,9 @@ Match = Sequence[str]  # FIELD=value terms, all of which must hold
 class Backend(Protocol):
     def last(self, matches: Sequence[Match]) -> str | None:
         """The cursor of the newest entry that matches."""
+
+    def last_fields(self, matches: Sequence[Match], names: Sequence[str]) -> dict[str, str]:
+        """Those of the named fields that the newest matching entry has."""
 
     def backlog(self, matches: Sequence[Match], until: str, limit: int | None) -> Iterator[LogBatch]:
         """The last `limit` entries, up to and including a cursor."""
@@ -76,6 +80,22 @@ class Journal:
         backend = self.open()
         if self._cursor:
             yield from backend.backlog(self._matches, self._cursor, None)
+
+    def starts(self) -> Iterator[list[LogBatch]]:
+        """The first entries of the unit's latest run, which the journal finds by its index."""
+        backend, unit = self.open(), f"_SYSTEMD_UNIT={self._unit}"
+        fields = backend.last_fields([[unit]], ("_SYSTEMD_INVOCATION_ID", "_BOOT_ID", "_PID"))
+        if "_SYSTEMD_INVOCATION_ID" in fields:
+            fields.pop("_PID", None)  # The last line may be that of an ExecStartPost=.
+        if not fields or not self._cursor:
+            return
+        run = [unit, *(f"{name}={value}" for name, value in fields.items())]
+        head, entries = [], 0
+        for batch in backend.backlog([run], self._cursor, None):
+            head.append(batch)
+            if (entries := entries + len(batch.entries) + len(batch.access_lines)) >= HEAD:
+                break
+        yield head
 
     def follow(self) -> Iterator[LogBatch]:
         """Yields an empty live batch once it has caught up. Can be called again after an error."""

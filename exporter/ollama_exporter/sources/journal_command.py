@@ -13,6 +13,10 @@ from ollama_exporter.sources.lines import CHUNK, Lines
 from ollama_exporter.sources.readings import Entry, LogBatch, Origin
 
 
+def _terms(matches: Sequence[Match]) -> list[str]:
+    return [term for match in matches for term in ("+", *match)][1:]
+
+
 class Journalctl:
     def __init__(self, directory: Path | None, unit: str) -> None:
         self._unit = unit
@@ -23,6 +27,12 @@ class Journalctl:
 
     def last(self, matches: Sequence[Match]) -> str | None:
         return next((cursor for _, cursor in self._run(matches, ["--lines=1"])), None)
+
+    def last_fields(self, matches: Sequence[Match], names: Sequence[str]) -> dict[str, str]:
+        command = [*self._command, "--lines=1", f"--output-fields={','.join(names)}", *_terms(matches)]
+        output = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stdout
+        record = json.loads(output or "{}")
+        return {name: record[name] for name in names if isinstance(record.get(name), str)}
 
     def backlog(self, matches: Sequence[Match], until: str, limit: int | None) -> Iterator[LogBatch]:
         for batch, cursor in self._run(matches, [f"--lines={limit or 'all'}"], until):
@@ -39,9 +49,8 @@ class Journalctl:
     def _run(
         self, matches: Sequence[Match], options: list[str], until: str | None = None
     ) -> Iterator[tuple[LogBatch, str]]:
-        terms = [term for match in matches for term in ("+", *match)][1:]
         quiet = subprocess.DEVNULL
-        command = [*self._command, *options, *terms]
+        command = [*self._command, *options, *_terms(matches)]
         with subprocess.Popen(
             command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet, bufsize=0
         ) as process:

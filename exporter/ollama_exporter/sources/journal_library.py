@@ -29,6 +29,12 @@ class Library:
             reader.seek_tail()
             return reader._get_cursor() if reader._previous() else None
 
+    def last_fields(self, matches: Sequence[Match], names: Sequence[str]) -> dict[str, str]:
+        with self._reader(matches) as reader:
+            reader.seek_tail()
+            fields = {name: _field(reader._get, name) for name in names} if reader._previous() else {}
+        return {name: value.decode(errors="replace") for name, value in fields.items() if value}
+
     def backlog(self, matches: Sequence[Match], until: str, limit: int | None) -> Iterator[LogBatch]:
         cursor = self._step_back(matches, until, limit) if limit else None
         # Comparing every entry's cursor would be slow, but a cursor holds its entry's time.

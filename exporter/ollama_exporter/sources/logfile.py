@@ -20,6 +20,9 @@ PAUSE = 0.5  # seconds between looks at a file
 ROTATION_GRACE = 2.0  # seconds for which the path may be missing
 HISTORY_PAUSE = 1.5  # A pipe that is silent for this long has delivered its history.
 
+_START = b"server config"  # in the first line that a server logs
+_HEAD = 4 * CHUNK  # bytes within which it has said all about itself
+_SEARCH_STEP = 4 * CHUNK
 _FINGERPRINT = 256
 _GZIP = b"\x1f\x8b"
 
@@ -39,6 +42,27 @@ def read_whole(stream: io.BufferedReader, name: Path) -> Iterator[LogBatch]:
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise SourceError(f"{name} is a damaged or incomplete gzip file; read the rest with zcat") from None
     yield lines.finish(live=False)
+
+
+def starts(path: Path) -> Iterator[list[LogBatch]]:
+    """What follows each line that may be a server's first, newest first. The rest is not parsed."""
+    try:
+        with path.open("rb") as stream:
+            file, size = stream.fileno(), os.fstat(stream.fileno()).st_size
+            for end in range(size, max(size - BACKLOG, 0), -_SEARCH_STEP):
+                begin = max(end - _SEARCH_STEP, 0)
+                block = os.pread(file, end - begin + len(_START) - 1, begin)
+                while (found := block.rfind(_START)) >= 0:
+                    yield _head(file, begin + found)
+                    block = block[:found]
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def _head(file: int, position: int) -> list[LogBatch]:
+    before = os.pread(file, min(position, CHUNK), max(position - CHUNK, 0))
+    line, lines = position - len(before.rpartition(b"\n")[2]), Lines()
+    return [lines.feed(os.pread(file, CHUNK, at), live=False) for at in range(line, line + _HEAD, CHUNK)]
 
 
 class _OpenFile:

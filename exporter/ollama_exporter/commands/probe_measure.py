@@ -1,0 +1,128 @@
+"""What `probe` measures at one context."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ollama_exporter.commands.plan_rows import Row
+from ollama_exporter.commands.probe_session import Session, reason
+from ollama_exporter.errors import SourceError
+from ollama_exporter.sources.client import RefusedError
+
+STEPS = ("loading", "short prompt", "generating", "long prompt")
+
+# Of one length, and each one token in most vocabularies, so that a sample tells the cost of any prompt.
+_WORDS = "air art bed box boy car cat day dog end eye job key law man map oil red run sea sun top war way"
+_WARM_UP_WORDS = 8
+_SHORT_PROMPT, _GENERATED = 256, 64  # tokens
+_OVERLONG, _FITTING = 1.5, 0.75  # of the context
+_NEVER_ENDS = "1, 2, 3, 4, 5,"
+
+
+class Speed(NamedTuple):
+    tokens: int
+    per_second: float | None
+
+
+@dataclass
+class Measurement:
+    """None was not measured."""
+
+    requested: int | None  # None sends no num_ctx
+    expected: int
+    predicted: Row | None
+    context: int | None = None
+    load_seconds: float | None = None
+    resident: int | None = None
+    swap: int | None = None
+    vram: int | None = None
+    short: Speed | None = None
+    long: Speed | None = None
+    generation: Speed | None = None
+    sent: int | None = None  # tokens in the overlong prompt, estimated from the short one
+    kept: int | None = None
+    rejection: str | None = None
+    error: str | None = None
+
+
+def measure(session: Session, result: Measurement, on_step: Callable[[str], None]) -> None:
+    """Fills in `result` step by step, so that a failure keeps what came before it."""
+    steps = iter(STEPS)
+    try:
+        on_step(next(steps))
+        _load(session, result)
+        on_step(next(steps))
+        tokens_per_word = _short_prompt(session, result)
+        on_step(next(steps))
+        tokens = min(_GENERATED, (result.context or result.expected) // 2)
+        result.generation = _speed(session.send(_NEVER_ENDS, result.requested, tokens), "eval")
+        on_step(next(steps))
+        _long_prompt(session, result, tokens_per_word)
+        _read_runner(session, result)
+    except SourceError as error:
+        result.error = reason(error)
+
+
+def _load(session: Session, result: Measurement) -> None:
+    session.unload()
+    began = time.monotonic()
+    session.send("", result.requested)
+    result.load_seconds = time.monotonic() - began
+    _read_runner(session, result)
+
+
+def _read_runner(session: Session, result: Measurement) -> None:
+    if not (runner := session.runner()):
+        return
+    if result.context and runner.context != result.context:
+        raise SourceError("another client reloaded the model meanwhile; probe when the server is quiet")
+    result.context = runner.context
+    result.vram = sum(runner.gpu_memory.values()) or runner.listed.vram
+    if runner.process:
+        result.resident, result.swap = runner.process.resident, runner.process.swap
+
+
+def _short_prompt(session: Session, result: Measurement) -> float:
+    """Returns the tokens that a word takes. The first request pages the weights in, so it is not timed."""
+    rough = _prefill(session, result, _WARM_UP_WORDS).tokens / _WARM_UP_WORDS
+    words = max(round(min(_SHORT_PROMPT, (result.context or result.expected) // 4) / rough), 1)
+    result.short = _prefill(session, result, words)
+    return result.short.tokens / words
+
+
+def _long_prompt(session: Session, result: Measurement, tokens_per_word: float) -> None:
+    """What survives of the overlong prompt is also the long sample, which spares a second prefill."""
+    context = result.context or result.expected
+    result.sent = round(_OVERLONG * max(context, result.expected))
+    try:
+        result.long = _prefill(session, result, round(result.sent / tokens_per_word))
+        result.kept = result.long.tokens
+    except RefusedError as error:
+        if error.status != 400:
+            raise
+        result.kept, result.rejection = 0, reason(error)
+        result.long = _prefill(session, result, round(_FITTING * context / tokens_per_word))
+
+
+def _prefill(session: Session, result: Measurement, words: int) -> Speed:
+    # Random from the first word on, so that neither the prompt nor its tail is in any cache.
+    prompt = " ".join(random.choices(_WORDS.split(), k=words))
+    if not (speed := _speed(session.send(prompt, result.requested), "prompt_eval")):
+        raise SourceError("Ollama's reply has no prompt_eval_count; see its log")
+    return speed
+
+
+def _speed(reply: dict[str, Any], stage: str) -> Speed | None:
+    def number(key: str) -> int:
+        value = reply.get(key)
+        return value if type(value) is int else 0
+
+    tokens, nanoseconds = number(f"{stage}_count"), number(f"{stage}_duration")
+    if "embeddings" in reply:
+        nanoseconds = number("total_duration") - number("load_duration")
+    if tokens <= 0:
+        return None
+    # A model that stops at once has generated nothing that could be timed.
+    return Speed(tokens, tokens / nanoseconds * 1e9 if nanoseconds > 0 and tokens > 1 else None)

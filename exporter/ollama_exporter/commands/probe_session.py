@@ -1,0 +1,94 @@
+"""Loading and unloading models for `probe`, and putting back what it found."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from ollama_exporter.commands.plan_subject import Subject, runner_of
+from ollama_exporter.errors import SourceError
+from ollama_exporter.snapshot import LoadedModel
+from ollama_exporter.sources.client import Client, RefusedError
+from ollama_exporter.sources.endpoint import Endpoint
+from ollama_exporter.sources.readings import Installed
+from ollama_exporter.survey import Survey
+
+_LOAD_TIMEOUT = 900.0
+_PROMPT_TIMEOUT = 86400.0  # A CPU can take hours over a long context.
+_UNLOAD_TIME = 30.0
+_PAUSE = 0.1
+_KEEP_ALIVE = "5m"  # so that a probe that is killed outright leaves nothing for long
+_FOREVER = 100 * 365 * 86400  # Ollama shows "never" as 292 years ahead.
+
+
+def reason(error: SourceError) -> str:
+    """Ollama's own words, where it gave any."""
+    return (error.reason if isinstance(error, RefusedError) else "") or str(error)
+
+
+class Session:
+    def __init__(self, survey: Survey, endpoint: Endpoint, subject: Subject) -> None:
+        self._survey, self._endpoint, self._subject = survey, endpoint, subject
+        self._client = Client(endpoint, polling=False)
+        self._began = time.time()
+
+    def runner(self) -> LoadedModel | None:
+        self._survey.poll()
+        return runner_of(self._subject.name, self._subject.card, self._survey.tracker.snapshot())
+
+    def unload(self) -> None:
+        """Ollama lets requests finish first, so a model that others keep busy may stay."""
+        self._client.call("/api/generate", {"model": self._subject.name, "keep_alive": 0}, _UNLOAD_TIME)
+        deadline = time.monotonic() + _UNLOAD_TIME
+        while self.runner() and time.monotonic() < deadline:
+            time.sleep(_PAUSE)
+
+    def send(self, prompt: str, context: int | None, tokens: int = 1) -> dict[str, Any]:
+        """An empty prompt only loads. No template is applied, as its opening would come from the cache."""
+        options = {"num_predict": tokens, "temperature": 0} | ({"num_ctx": context} if context else {})
+        embedding = self._subject.card.model.embedding
+        return self._request(self._subject.name, embedding, prompt, options, _KEEP_ALIVE)
+
+    def restore(self) -> Iterator[str]:
+        """Yields what went wrong."""
+        # An interrupted call may have left its connection in any state.
+        self._client = Client(self._endpoint, polling=False)
+        found = self._subject.snapshot.models
+        try:
+            self.unload()
+        except SourceError as error:
+            yield f"could not unload {self._subject.name}: {reason(error)}"
+        failures = {}
+        # Without num_ctx, a context that Ollama chose stays its choice. The second round insists.
+        for insist in (False, True):
+            for model in self._displaced(found):
+                try:
+                    self._reload(model, insist or model.overridden or not model.configured)
+                except SourceError as error:
+                    failures[model.name] = reason(error)
+            self._survey.poll()
+        for model in self._displaced(found):
+            cause = failures.get(model.name, "Ollama did not keep it; see `ollama ps`")
+            yield f"could not put {model.name} back as it was: {cause}"
+
+    def _displaced(self, found: tuple[LoadedModel, ...]) -> list[LoadedModel]:
+        now = {model.name: model.context for model in self._survey.tracker.snapshot().models}
+        return [m for m in found if m.name not in now or (m.context and now[m.name] != m.context)]
+
+    def _reload(self, model: LoadedModel, with_context: bool) -> None:
+        listed = model.listed
+        context = listed.context or model.context
+        card = self._survey.poller.api.card(Installed(listed.name, listed.digest, None, remote=False))
+        options = {"num_ctx": context} if context and with_context else {}
+        # A busy model shows an expiry in the past, and gets the server's default.
+        left = round(listed.expires - self._began) if listed.expires else 0
+        keep_alive = -1 if left > _FOREVER else left if left > 0 else None
+        self._request(model.name, card.model.embedding, "", options, keep_alive)
+
+    def _request(
+        self, name: str, embedding: bool, prompt: str, options: dict[str, int], keep_alive: str | int | None
+    ) -> dict[str, Any]:
+        body: dict[str, Any] = {"model": name, "options": options}
+        body |= {"input": prompt} if embedding else {"prompt": prompt, "raw": True, "stream": False}
+        body |= {} if keep_alive is None else {"keep_alive": keep_alive}
+        timeout = _PROMPT_TIMEOUT if prompt else _LOAD_TIMEOUT
+        return self._client.call("/api/embed" if embedding else "/api/generate", body, timeout)
