@@ -27,7 +27,7 @@ def gguf(geometry):
 
 @dataclass
 class Ollama:
-    binary: str
+    binary: Path
     url: str
     log: Path
     process: subprocess.Popen

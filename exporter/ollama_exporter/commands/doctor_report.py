@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table
 
 from ollama_exporter.findings import Case, Finding
@@ -37,11 +36,11 @@ def print_report(case: Case, findings: Sequence[Finding], unseen: Sequence[str],
 
     loads = [load for load in case.history.loads if not load.refused]
     if snapshot.models:
-        output.print(Padding(_models(snapshot.models), (1, 0, 0, 0), expand=False))
+        output.print("", _models(snapshot.models))
     elif snapshot.up:
         output.print("No model is loaded.")
     elif loads:
-        output.print(Padding(_loads(loads[-_LOADS_SHOWN:]), (1, 0, 0, 0), expand=False))
+        output.print("", _loads(loads[-_LOADS_SHOWN:]))
         if len(loads) > _LOADS_SHOWN:
             output.print(
                 f"These are the last {_LOADS_SHOWN} loads; --json lists {len(loads):,}.", style="dim"

@@ -13,6 +13,7 @@ from ollama_exporter.units import GIB, MIB, format_bytes
 SWAPPING = 64 * MIB
 THRASHING = 100  # major faults a second
 _KILL_WINDOW = 86400  # A kill at night is still the news in the morning.
+_CULPRIT_SHARE = 0.25  # of a victim's memory, above which its prompt cache gets the blame
 _MISLEADING = 1.5
 _KILLERS = {
     Killer.KERNEL: "the kernel",
@@ -53,7 +54,7 @@ def kills(case: Case) -> Iterator[Finding]:
             f"{len(group):,} processes were killed for memory. The largest: " if len(group) > 1 else ""
         )
         load = largest.load
-        if load and load.prompt_cache and not load.failure:
+        if load and load.prompt_cache and load.prompt_cache > _CULPRIT_SHARE * (largest.resident or 4 * GIB):
             advice = (
                 "The prompt cache grows with each new prompt, by default to 8 GiB a runner. Cap it, in MiB:"
             )
@@ -61,9 +62,7 @@ def kills(case: Case) -> Iterator[Finding]:
         else:
             advice, commands = case.shrink(model, load.facts.context if load else None)
         if killer is Killer.CGROUP:
-            advice = (
-                f"Ollama ignores a unit's MemoryMax= when it loads. Raise that limit, or use less. {advice}"
-            )
+            advice = f"Raise the unit's MemoryMax= or the container's limit, or use less. {advice}"
         yield Finding(
             "OllamaOOMKilled", "critical", model, evidence + _kill_story(case, largest), advice, commands
         )

@@ -20,9 +20,10 @@ _STAMP = (
 )
 _SYSTEM_WRITERS = r"kernel|systemd|systemd-oomd|earlyoom|init"
 _PREFIX = re.compile(
-    r" {0,8}(?:<\d{1,3}>|kern +:\w+ *: |\d,\d{1,12},\d{1,18},[^;]{1,30};)?"  # dmesg -r and -x, /dev/kmsg
+    r"(?: {1,8}|> |/[\w./-]{1,200}:)?"  # indented or quoted in a message, or from grep
+    r"(?:<\d{1,3}>|kern +:\w+ *: |\d,\d{1,12},\d{1,18},[^;]{1,30};)?"  # dmesg -r and -x, /dev/kmsg
     r"(?:\[pod/[^\]]{1,400}\] |(?P<service>[\w.-]{1,99}) {1,60}\| ?)?"  # kubectl --prefix, compose
-    rf"(?:(?P<stamp>{_STAMP}) (?:"
+    rf"(?:(?P<stamp>{_STAMP})(?: |(?=\[))(?:"
     r"(?P<stream>std(?:out|err)) (?P<tag>[PF]) ?"  # CRI
     r"|(?:[^\s:=]{1,255} )?(?:(?P<writer>[^\s\[=]{1,99})\[\d{1,9}\]"
     rf"|(?P<bare_writer>{_SYSTEM_WRITERS}|ollama)): ?(?:\[ *\d+\.\d+\] )?"

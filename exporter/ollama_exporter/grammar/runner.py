@@ -12,7 +12,7 @@ from ollama_exporter.units import MIB
 
 _HEAD = re.compile(
     r"slot {1,12}\S{1,20}: id {1,3}(\d{1,4}) \| task (-?\d{1,12}) \| {0,12}"
-    r"|(?:srv {1,14})?[\w()]{1,40}: {1,20}"
+    r"|(?:srv {1,14})?[\w()]{1,64}: {1,20}"
     r"| {0,12}"
 )
 

@@ -5,6 +5,7 @@ import json
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -67,13 +68,13 @@ class Client:
     ) -> dict[str, Any]:
         """GET, or POST when there is a body. `keep` can thin the reply out as it arrives."""
         # httpx's timeout is for each read, which a server that trickles bytes never exceeds.
-        deadline = threading.Timer(timeout, self._hang_up)
+        began, deadline = time.monotonic(), threading.Timer(timeout, self._hang_up)
         deadline.daemon = True
         deadline.start()
         try:
             status, reply = self._exchange(path, body, timeout, keep)
         except httpx.HTTPError as error:
-            if isinstance(error, httpx.TimeoutException) or deadline.finished.is_set():
+            if isinstance(error, httpx.TimeoutException) or time.monotonic() - began >= timeout:
                 raise SourceError(
                     f"Ollama at {self.url} did not answer {path} within {timeout:g} s; "
                     "if that lasts, restart it"

@@ -138,7 +138,7 @@ def _has_slot(load: Load, cells: int | None) -> bool:
     if not cells or not context:
         return True
     if load.facts.runner is Runner.LLAMA_SERVER:
-        return cells in (context, load.facts.slot_cells or _padded(context))
+        return cells in (context, load.facts.slot_cells, _padded(context))
     return cells == context or (load.facts.runner is None and cells == _padded(context))
 
 

@@ -8,6 +8,7 @@ from ollama_exporter.snapshot import LoadedModel
 _CURVE_POINTS = 32
 _SMALLEST_PLOTTED = 4096
 _MAX_TICKS = 7
+_OFF_SCALE = -10.0
 
 
 class Part(NamedTuple):
@@ -85,5 +86,5 @@ def curve(model: LoadedModel) -> Curve | None:
         ticks=[(x(tokens), tokens) for tokens in powers[:: math.ceil(len(powers) / _MAX_TICKS) or 1]],
         levels=[(y(size), size) for size in range(0, top + 1, step)],
         applied=(x(context), y(forecast.total(context))),
-        limit=None if drawn_budget is None else y(drawn_budget),
+        limit=None if budget is None else _OFF_SCALE if drawn_budget is None else y(budget),
     )

@@ -1,0 +1,131 @@
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from ollama_exporter.grammar import events as ev
+from ollama_exporter.grammar.decoder import Decoder
+from ollama_exporter.sources.readings import LogBatch
+from tests.support import lines
+
+TODAY = datetime(2027, 1, 4, tzinfo=UTC).timestamp()
+STAMP = "2027-01-02T17:39:14.123456789Z"
+OLLAMA = [
+    lines.cut(4096, 9000, when=TODAY),
+    *lines.prompt(4096, 50),
+    "llama_context: n_ctx = 512",
+    lines.access(),
+]
+
+
+def decode(*parts):
+    return Decoder(TODAY).decode(LogBatch(False, lines.text(*parts)))
+
+
+def events(*parts):
+    return [event for _, event in decode(*parts).events]
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "Jan 02 17:39:14 box ollama[7]: ",
+        "Jan  2 17:39:14.000123 ollama[7]: ",
+        "janv. 02 17:39:14 box ollama[7]: ",
+        " 1月 02 17:39:14 box ollama[7]: ",
+        "Thg 1 02 17:39:14 box ollama.listener[7]: ",
+        "Jan 02 17:39:14 box ollama: ",
+        "Jan 02 17:39:14 box 0123456789ab[7]: ",
+        "Sat 2027-01-02 17:39:14 CET box ollama.service[7]: ",
+        "Sat 2027-01-02 17:39:14 +03 box ollama[7]: ",
+        "2027-01-02T17:39:14+0100 box ollama[7]: ",
+        "[  568.397318] box ollama[7]: ",
+        "1798911595.760510 box ollama[7]: ",
+        f"{STAMP} ",
+        f"{STAMP} stderr F ",
+        "ollama-1  | ",
+        f"ollama-1  | {STAMP} ",
+        "\x1b[36mllm_1  |\x1b[0m ",
+        "2027-01-02 17:39:14 app-ollama-1  | ",
+        "[pod/ollama-abc/ollama] ",
+        f"[pod/ollama-abc/ollama] {STAMP} ",
+        "\ufeff",
+        "    ",
+        "> ",
+    ],
+)
+@pytest.mark.parametrize("ending", ["", "\r"])
+def test_prefixes(prefix, ending):
+    assert events(f"{prefix}{line}{ending}" for line in OLLAMA) == events(OLLAMA)
+    assert len(events(OLLAMA)) == 7
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "",
+        "[ 8523.347322] ",
+        "[123456.347322] [   T1234] ",
+        "[ 8523.347322][ T1234] ",
+        "[Sat Jan  2 17:39:14 2027] ",
+        "[Sa Jan  2 17:39:14 2027] ",
+        "[Jan 2 17:39] ",
+        "[  +0.000123] ",
+        "<3>[ 8523.347322] ",
+        "kern  :err   : [ 8523.347322] ",
+        "2027-01-02T17:39:14,123456+00:00 ",
+        "3,763,269852905,-;",
+        "Jan  2 17:39:14 box kernel: [ 8523.347322] ",
+        "/var/log/kern.log:Jan  2 17:39:14 box kernel: ",
+    ],
+)
+def test_kernel_prefixes(prefix):
+    assert events(prefix + line for line in lines.oom(7)) == events(lines.oom(7))
+    assert len(events(lines.oom(7))) == 3
+
+
+def test_colours_in_the_access_log():
+    line = "[GIN] 2027/01/02 - 17:29:32 |\x1b[97;42m 200 \x1b[0m|  2s |  ::1 |"
+    line += '\x1b[97;46m POST    \x1b[0m "/api/chat"'
+    assert events(line) == [ev.Requests("/api/chat", "200", [2])]
+
+
+def test_split_lines_are_joined_within_their_stream():
+    cut, request = OLLAMA[0], OLLAMA[-1]
+    parts = [("stderr", cut[:-12], False), ("stdout", request, True), ("stderr", cut[-12:], True)]
+    cri = [f"{STAMP} {stream} {'F' if last else 'P'} {part}" for stream, part, last in parts]
+    docker = [
+        json.dumps({"log": part + "\n" * last, "stream": stream, "time": STAMP})
+        for stream, part, last in parts
+    ]
+    assert events(cri) == events(docker) == events(cut, request)
+
+
+def test_a_split_line_over_the_limit_is_skipped_and_counted():
+    decoded = decode([f"{STAMP} stderr P {'x' * 16384}"] * 5, f"{STAMP} stderr F end", OLLAMA[0])
+    assert (decoded.too_long, len(decoded.events)) == (1, 1)
+
+
+def test_another_programs_lines_are_not_ollamas_or_the_kernels():
+    assert not events(
+        [f"Jan 02 17:39:14 box llama-server[9]: {line}" for line in lines.prompt(4096, 50)],
+        [f"Jan 02 17:39:14 box ollama[7]: {line}" for line in lines.oom(7)],
+        json.dumps({"MESSAGE": OLLAMA[0], "_SYSTEMD_UNIT": "webui.service"}),
+        json.dumps(
+            {"MESSAGE": lines.killed(7), "_SYSTEMD_UNIT": "ollama.service", "SYSLOG_IDENTIFIER": "kernel"}
+        ),
+    )
+
+
+def test_a_journal_message_that_is_not_utf8():
+    record = {"MESSAGE": [*OLLAMA[0].encode(), 32, 255], "_SYSTEMD_UNIT": "ollama.service"}
+    assert events(json.dumps(record)) == events(OLLAMA[0])
+
+
+def test_ollamas_own_timestamps_give_a_prefix_its_zone_and_year():
+    when = datetime(2024, 12, 31, 22, tzinfo=UTC).timestamp()
+    decoded = decode(
+        f"Dec 31 03:30:00 box ollama[7]: {lines.cut(4096, 9000, when)}",
+        f"Dec 31 03:30:05 box kernel: {lines.killed(7)}",
+    )
+    assert [time for time, _ in decoded.events] == [when, when + 5]

@@ -1,0 +1,105 @@
+import json
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ollama_exporter.errors import SourceError
+from ollama_exporter.sources.api import Api
+from ollama_exporter.sources.client import Client
+from ollama_exporter.sources.endpoint import parse_endpoint
+from ollama_exporter.sources.vocabulary import without_vocabulary
+from tests.support.fake_ollama import LLAMA, fake_ollama
+
+
+@pytest.fixture
+def fake():
+    with fake_ollama() as server:
+        yield server
+
+
+def shown(fake):
+    return [body for path, body in fake.calls if path == "/api/show"]
+
+
+def test_each_digest_is_shown_once_and_cloud_models_never(fake):
+    fake.load("a:latest", 4096)
+    fake.install("idle:latest")
+    fake.install("big:120b-cloud")
+    fake.install("stub:latest", remote_host="https://elsewhere.example")
+    api = Api(Client(parse_endpoint(fake.url)))
+    for _ in range(10):
+        api.read()
+    assert shown(fake) == [{"model": "a:latest"}]
+    assert api.read(search=True)[0].searched
+    assert shown(fake) == [{"model": "a:latest"}, {"model": "idle:latest"}]
+
+
+def test_verbose_is_asked_for_only_when_sizing_needs_an_array(fake):
+    fake.install(
+        "plain:latest", info=LLAMA | {"tokenizer.ggml.tokens": ["a"], "llama.rope.dimension_sections": [1]}
+    )
+    fake.install("layered:latest", info=LLAMA | {"llama.attention.head_count_kv": [8] * 32})
+    reading, _ = Api(Client(parse_endpoint(fake.url))).read(search=True)
+    assert [body["model"] for body in shown(fake) if body.get("verbose")] == ["layered:latest"]
+    assert [card.model.unsizable for card in reading.cards.values()] == [None, None]
+
+
+def test_a_failing_show_leaves_the_rest_of_the_reading(fake):
+    fake.load("a:latest", 4096)
+    fake.faults["/api/show"] = lambda handler: handler.reply(500, {"error": "bad"})
+    reading, problem = Api(Client(parse_endpoint(fake.url))).read()
+    assert [model.context for model in reading.loaded] == [4096]
+    assert "/api/show answered 500" in problem
+
+
+def trickle(opening):
+    def fault(handler):
+        handler.wfile.write(opening)
+        while True:
+            handler.wfile.write(b" ")
+            time.sleep(0.02)
+
+    return fault
+
+
+def flood(handler):
+    handler.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+    while True:
+        handler.wfile.write(b" " * 65536)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda handler: time.sleep(2), "did not answer"),
+        (trickle(b"HTTP/1.1 200 OK\r\nX:"), "did not answer"),
+        (trickle(b"HTTP/1.0 200 OK\r\n\r\n"), "did not answer"),
+        (flood, "sent over 4 MiB"),
+        (lambda handler: handler.wfile.write(b"SSH-2.0\r\n\r\n"), "no HTTP reply"),
+        (lambda handler: handler.reply(200, b"[" * 100_000), "JSON object"),
+    ],
+)
+def test_no_reply_lasts_or_grows_without_end(fake, fault, message):
+    client = Client(parse_endpoint(fake.url))
+    client.call("/api/ps")
+    fake.faults["*"] = fault
+    with pytest.raises(SourceError, match=message):
+        client.call("/api/ps", timeout=1)
+    fake.faults.clear()
+    assert client.call("/api/ps") == {"models": []}
+
+
+@given(st.lists(st.text('"]\\[,a\n')), st.text('"tokenizer.a:[\\'), st.integers(1, 200))
+def test_only_the_vocabulary_is_dropped(tokens, template, chunk):
+    info = {
+        "llama.heads": [1, 2],
+        "tokenizer.ggml.tokens": tokens,
+        "tokenizer.ggml.pre": "x",
+        "tokenizer.types": [1],
+    }
+    reply = json.dumps({"template": f'{template}"tokenizer.a":[', "model_info": info}).encode()
+    kept = b"".join(without_vocabulary(reply[n : n + chunk] for n in range(0, len(reply), chunk)))
+    emptied = info | {"tokenizer.ggml.tokens": None, "tokenizer.types": None}
+    assert json.loads(kept) == json.loads(reply) | {"model_info": emptied}

@@ -1,0 +1,80 @@
+"""The grammar, tracker and metrics in one process, with made-up polls."""
+
+import time
+
+from ollama_exporter.findings import Case, examine
+from ollama_exporter.grammar.decoder import Decoder
+from ollama_exporter.metrics.exposition import Exposition
+from ollama_exporter.metrics.families import FAMILIES
+from ollama_exporter.sizing import Model
+from ollama_exporter.sources import readings as r
+from ollama_exporter.tracker import Tracker
+from ollama_exporter.units import GIB
+from tests.support import lines
+from tests.support.exporter import Scrape
+from tests.support.fake_ollama import LLAMA
+
+UNIT = "ollama.service"
+
+
+def runner(name, context, pid=600, port=40001, **figures):
+    command = tuple(lines.command(name, context, port=port).split())
+    return r.RunnerProcess(pid, command, False, GIB, GIB, 0, 0, 1.0)._replace(**figures)
+
+
+class Rig:
+    def __init__(self, version="0.32.5", saved_log=False):
+        self.tracker = Tracker(UNIT, saved_log=saved_log, remembered=1000)
+        self.tracker.report("log", r.SourceState("journal"))
+        self.version, self.saved_log = version, saved_log
+        self.cards = {}
+        self.server = r.ServerProcess(500, 999, 1e9, GIB // 16, f"/system.slice/{UNIT}", False, None)
+        self.memory = r.MemoryReading(64 * GIB, 60 * GIB, False, 0.0, 0, 0)
+        self._decoder = Decoder(time.time())
+
+    def install(self, name, weights=None, info=LLAMA, num_ctx=None):
+        self.cards[name] = r.Card(lines.blob(weights or name), Model.from_metadata(info), num_ctx, None, None)
+
+    def log(self, *parts, live=True, name="log"):
+        now = time.time() if live and not self.saved_log else None
+        self.tracker.consume(
+            "journal", name, self._decoder.decode(r.LogBatch(live, lines.text(*parts)), now), live
+        )
+
+    def poll(self, loaded=None, runners=None, later=0, gpus=None, up=True, **listed):
+        """`loaded` is context by name. Without `runners`, processes are not seen."""
+        for name in (loaded or {}).keys() - self.cards.keys():
+            self.install(name)
+        models = tuple(
+            r.Listed(name, name, "llama", "Q4_K_M", 5 * GIB, 0, context, None)._replace(**listed)
+            for name, context in (loaded or {}).items()
+        )
+        installed = tuple(r.Installed(name, name, 4_900_000_000, False) for name in self.cards)
+        api = r.ApiReading(self.version, installed, models, dict(self.cards), searched=True)
+        processes = None if runners is None else r.ProcessReading(self.server, tuple(runners))
+        states = (r.SourceState("api", None if up else "cannot reach Ollama; start it"),)
+        began = time.monotonic() + later
+        self.tracker.observe(
+            r.Observation(time.time(), began, api if up else None, processes, self.memory, gpus, states)
+        )
+
+    def scrape(self):
+        return Scrape(Exposition(FAMILIES).render(self.tracker.snapshot()).decode())
+
+    def value(self, name, **labels):
+        return self.scrape().value(name, **labels)
+
+    def findings(self, name=None):
+        case = Case(
+            self.tracker.snapshot(), self.tracker.history(), UNIT, None if self.saved_log else time.time()
+        )
+        return [finding for finding in examine(case) if name in (None, finding.name)]
+
+
+def saved(*parts):
+    """A rig that has read a whole saved log."""
+    rig = Rig(saved_log=True)
+    rig.log(*parts)
+    rig.tracker.end_of_backlog()
+    rig.tracker.name_the_rest()
+    return rig
