@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ollama_exporter import sizing
-from ollama_exporter.commands.plan_rows import Column, Plan, Row, batch_may_shrink, make_row, works
+from ollama_exporter.commands.plan_rows import Column, Plan, Row, applied, batch_may_shrink, make_row, works
 from ollama_exporter.commands.plan_subject import Subject
 from ollama_exporter.units import KIB, MIB, format_bytes, format_tokens
 
@@ -14,6 +14,11 @@ _DEFAULTS = {
     "parallel": "1 slot",
     "kv_cache_type": "an f16 cache",
     "flash_attention": "flash attention unset",
+}
+_VARIABLES = {
+    "kv_cache_type": "OLLAMA_KV_CACHE_TYPE",
+    "flash_attention": "OLLAMA_FLASH_ATTENTION",
+    "parallel": "OLLAMA_NUM_PARALLEL",
 }
 _EXAMPLE_CONTEXT = 8 * KIB
 
@@ -28,28 +33,25 @@ class PromptCache(NamedTuple):
 
 
 def suggestion(plan: Plan) -> Row | None:
-    """The largest context asked for that may fit, else the largest that does. None if none does."""
+    """The largest context asked for if it may fit, else the largest that does. None if none does."""
     if not (main := plan.main):
         return None
-    if plan.question.contexts and (asked := [row for row in main.rows if row.fits is not False]):
-        return asked[-1]
+    if plan.question.contexts and main.rows[-1].fits is not False:
+        return main.rows[-1]
     row = make_row(plan.subject, main.wishes, main.largest or _EXAMPLE_CONTEXT)
     return None if main.largest == 0 or row.fits is False else row
 
 
 def variables(plan: Plan, wishes: sizing.Wishes) -> dict[str, str]:
-    """The server's variables that must change for these wishes, or that could not be seen to be right."""
-    subject, question = plan.subject, plan.question
+    """The server's variables that make a difference to these wishes, or could not be seen to be right."""
+    subject, result = plan.subject, applied(plan.subject, wishes)
     needed = {}
-    for setting, variable, default, was_asked in (
-        ("kv_cache_type", "OLLAMA_KV_CACHE_TYPE", "f16", bool(question.cache_types)),
-        ("flash_attention", "OLLAMA_FLASH_ATTENTION", None, False),
-        ("parallel", "OLLAMA_NUM_PARALLEL", 1, bool(question.parallel)),
-    ):
-        wanted, current = getattr(wishes, setting), getattr(subject.settings, setting)
-        differs = wanted != (default if current is None else current)
-        if wanted is not None and (differs or (was_asked and setting in subject.unseen)):
-            needed[variable] = str(int(wanted) if isinstance(wanted, bool) else wanted)
+    for setting, variable in _VARIABLES.items():
+        wanted = getattr(wishes, setting)
+        unchanged = replace(wishes, **{setting: getattr(subject.settings, setting)})
+        unsure = setting in subject.unseen and setting not in assumed(plan)
+        if applied(subject, unchanged) != result or (unsure and getattr(result, setting) == wanted):
+            needed[variable] = wanted if isinstance(wanted, str) else str(int(wanted))
     return needed
 
 

@@ -112,7 +112,7 @@ def _verdict(plan: Plan, main: Column) -> str | None:
         others = [] if plan.subject.memory else plan.subject.snapshot.models
         crowded = any(model is not plan.subject.loaded for model in others)
         return f"No context fits. {'Unload other models, or use' if crowded else 'Use'} a smaller model."
-    rest = dict.fromkeys(largest(column) for column in plan.columns if largest(column) != largest(main))
+    rest = dict.fromkeys(largest(column) for column in plan.columns if column.largest != main.largest)
     whole = ", the trained length" * (main.largest == plan.subject.card.model.trained_context)
     return f"Largest context that fits: {largest(main)}{whole}" + f" ({', '.join(rest)})" * bool(rest) + "."
 
@@ -120,10 +120,6 @@ def _verdict(plan: Plan, main: Column) -> str | None:
 def _print_remedies(output: Console, plan: Plan, row: Row, unit: str) -> None:
     subject, context, batch = plan.subject, row.applied.context, plan.question.batch
     needed = advice.variables(plan, row.wishes)
-    if row.applied.kv_cache_type != row.wishes.kv_cache_type:
-        needed.pop("OLLAMA_KV_CACHE_TYPE", None)
-    if row.applied.parallel != (row.wishes.parallel or 1):
-        needed.pop("OLLAMA_NUM_PARALLEL", None)
     if (cache := advice.prompt_cache(subject, row)) and cache.can_exceed:
         needed["LLAMA_ARG_CACHE_RAM"] = str(cache.safe_mib)
     if needed:

@@ -18,7 +18,8 @@ _WORDS = "air art bed box boy car cat day dog end eye job key law man map oil re
 _WARM_UP_WORDS = 8
 _SHORT_PROMPT, _GENERATED = 256, 64  # tokens
 _OVERLONG, _FITTING = 1.5, 0.75  # of the context
-_NEVER_ENDS = "1, 2, 3, 4, 5,"
+_STORY = "Chapter 1. It was late in the year when"
+_GENERATION_TRIES = 3
 
 
 class Speed(NamedTuple):
@@ -56,8 +57,7 @@ def measure(session: Session, result: Measurement, on_step: Callable[[str], None
         on_step(next(steps))
         tokens_per_word = _short_prompt(session, result)
         on_step(next(steps))
-        tokens = min(_GENERATED, (result.context or result.expected) // 2)
-        result.generation = _speed(session.send(_NEVER_ENDS, result.requested, tokens), "eval")
+        _generate(session, result)
         on_step(next(steps))
         _long_prompt(session, result, tokens_per_word)
         _read_runner(session, result)
@@ -92,6 +92,17 @@ def _short_prompt(session: Session, result: Measurement) -> float:
     return result.short.tokens / words
 
 
+def _generate(session: Session, result: Measurement) -> None:
+    """A model may stop whenever it likes, so a reply that is too short to time is asked for again."""
+    wanted = min(_GENERATED, (result.context or result.expected) // 2)
+    for _ in range(_GENERATION_TRIES):
+        speed = _speed(session.send(_STORY, result.requested, wanted), "eval")
+        if speed and (not result.generation or speed.tokens > result.generation.tokens):
+            result.generation = speed
+        if speed and speed.tokens >= wanted // 2:
+            return
+
+
 def _long_prompt(session: Session, result: Measurement, tokens_per_word: float) -> None:
     """What survives of the overlong prompt is also the long sample, which spares a second prefill."""
     context = result.context or result.expected
@@ -120,7 +131,7 @@ def _speed(reply: dict[str, Any], stage: str) -> Speed | None:
         return value if type(value) is int else 0
 
     tokens, nanoseconds = number(f"{stage}_count"), number(f"{stage}_duration")
-    if "embeddings" in reply:
+    if "embeddings" in reply:  # which has no timings of its own
         nanoseconds = number("total_duration") - number("load_duration")
     if tokens <= 0:
         return None

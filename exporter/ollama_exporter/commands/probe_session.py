@@ -17,6 +17,7 @@ _PROMPT_TIMEOUT = 86400.0  # A CPU can take hours over a long context.
 _UNLOAD_TIME = 30.0
 _PAUSE = 0.1
 _KEEP_ALIVE = "5m"  # so that a probe that is killed outright leaves nothing for long
+_FEWEST_TOKENS = 2  # Asked for one, the engine of 0.12 can answer before it has timed the prompt.
 _FOREVER = 100 * 365 * 86400  # Ollama shows "never" as 292 years ahead.
 
 
@@ -42,9 +43,10 @@ class Session:
         while self.runner() and time.monotonic() < deadline:
             time.sleep(_PAUSE)
 
-    def send(self, prompt: str, context: int | None, tokens: int = 1) -> dict[str, Any]:
+    def send(self, prompt: str, context: int | None, tokens: int = _FEWEST_TOKENS) -> dict[str, Any]:
         """An empty prompt only loads. No template is applied, as its opening would come from the cache."""
-        options = {"num_predict": tokens, "temperature": 0} | ({"num_ctx": context} if context else {})
+        # Ollama ends a reply that repeats one token without its timings, and greedy sampling can.
+        options = {"num_predict": tokens, "temperature": 1} | ({"num_ctx": context} if context else {})
         embedding = self._subject.card.model.embedding
         return self._request(self._subject.name, embedding, prompt, options, _KEEP_ALIVE)
 
@@ -52,12 +54,17 @@ class Session:
         """Yields what went wrong."""
         # An interrupted call may have left its connection in any state.
         self._client = Client(self._endpoint, polling=False)
-        found = self._subject.snapshot.models
         try:
             self.unload()
         except SourceError as error:
             yield f"could not unload {self._subject.name}: {reason(error)}"
-        failures = {}
+        # A neighbour that its own clients have reloaded meanwhile is theirs to keep.
+        running, failures = self._running(), {}
+        found = [
+            model
+            for model in self._subject.snapshot.models
+            if model.runner_up is not False and (model is self._subject.loaded or model.name not in running)
+        ]
         # Without num_ctx, a context that Ollama chose stays its choice. The second round insists.
         for insist in (False, True):
             for model in self._displaced(found):
@@ -70,8 +77,12 @@ class Session:
             cause = failures.get(model.name, "Ollama did not keep it; see `ollama ps`")
             yield f"could not put {model.name} back as it was: {cause}"
 
-    def _displaced(self, found: tuple[LoadedModel, ...]) -> list[LoadedModel]:
-        now = {model.name: model.context for model in self._survey.tracker.snapshot().models}
+    def _running(self) -> dict[str, int | None]:
+        """Each model's context. Ollama goes on listing one whose runner was killed."""
+        return {m.name: m.context for m in self._survey.tracker.snapshot().models if m.runner_up is not False}
+
+    def _displaced(self, found: list[LoadedModel]) -> list[LoadedModel]:
+        now = self._running()
         return [m for m in found if m.name not in now or (m.context and now[m.name] != m.context)]
 
     def _reload(self, model: LoadedModel, with_context: bool) -> None:
