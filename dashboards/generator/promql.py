@@ -17,7 +17,7 @@ def scoped(expression: str) -> str:
         matchers = filter(None, ['job=~"$job"', 'instance=~"$instance"', selector[2]])
         return f"{selector[1]}{{{', '.join(matchers)}}}"
 
-    return _SELECTOR.sub(narrow, " ".join(expression.split()))
+    return _SELECTOR.sub(narrow, " ".join(expression.split()).replace("( ", "("))
 
 
 def _by(labels: str) -> str:
