@@ -77,17 +77,20 @@ def intact_streams(upstream, port, chunks=50):
     return intact
 
 
+def pin(process, cores):
+    for thread in process.threads():
+        with contextlib.suppress(ProcessLookupError):  # It has just ended.
+            os.sched_setaffinity(thread.id, cores)
+
+
 @contextlib.contextmanager
 def pinned(process, core):
-    before = {thread.id: os.sched_getaffinity(thread.id) for thread in process.threads()}
-    for thread in before:
-        os.sched_setaffinity(thread, {core})
+    before = process.cpu_affinity()
+    pin(process, [core])
     try:
         yield
     finally:
-        for thread in process.threads():
-            with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(thread.id, before.get(thread.id, before[process.pid]))
+        pin(process, before)
 
 
 def measure(upstream, port, stream):
