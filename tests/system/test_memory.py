@@ -1,0 +1,88 @@
+"""Real OOM kills and real swap."""
+
+import pytest
+
+from tests.packaging.package import NAME
+from tests.support.programs import eventually
+from tests.system.guest import MEMORY_MIB
+from tests.system.service import configure_ollama, create_model, firing, generate, next_poll
+
+LIMITED = ("MemoryMax=300M",)
+# Ollama counts free swap as available, so it accepts a context that the host cannot hold.
+UNSWAPPABLE = ("MemorySwapMax=0",)
+
+
+def kernel_kills(guest):
+    return int(guest.run("sed -n 's/^oom_kill //p' /proc/vmstat"))
+
+
+def get_killed(guest, model, cache_mib):
+    before = kernel_kills(guest)
+    assert not generate(guest, model, cache_mib)
+    eventually(lambda: kernel_kills(guest) == before + 1)
+    guest.wait_for_ollama()
+
+
+def kills_since(before, after):
+    changes = {
+        (s.labels["victim"], s.labels["killer"]): s.value - before.value("oom_kills_total", **s.labels)
+        for s in after.select("oom_kills_total")
+    }
+    return {labels: change for labels, change in changes.items() if change}
+
+
+@pytest.mark.parametrize(
+    ("killer", "settings", "cache_mib"), [("cgroup", LIMITED, 384), ("kernel", UNSWAPPABLE, MEMORY_MIB + 256)]
+)
+def test_a_context_that_is_too_large_gives_one_kill_and_an_alert(
+    guest, prometheus, killer, settings, cache_mib
+):
+    model = create_model(guest, f"too-large-{killer}")
+    configure_ollama(guest, *settings, swap=killer == "kernel")
+    before, exporter = next_poll(guest), guest.show(NAME, "InvocationID")
+
+    get_killed(guest, model, cache_mib)
+
+    [alert] = firing(prometheus, "OllamaOOMKilled", model=model)
+    assert alert["labels"]["killer"] == killer
+    assert kills_since(before, next_poll(guest)) == {("ollama", killer): 1}
+    assert guest.show(NAME, "InvocationID") == exporter
+    assert prometheus.query("min_over_time(up[1h]) == 1"), "a scrape took over a second or failed"
+
+
+def test_a_cache_in_swap_is_measured_and_alerted(guest, prometheus):
+    model = create_model(guest, "swapped")
+    configure_ollama(guest, swap=True)
+    assert generate(guest, model, MEMORY_MIB + 256)
+
+    def swap_of(process):
+        return int(guest.run(f"awk '/^VmSwap/ {{print $2}}' /proc/{process}/status")) * 1024
+
+    def matches_proc():
+        swapped = swap_of("$(pgrep -u ollama -f 'runner.*--model')")
+        assert swapped > 256 * 2**20
+        return guest.scrape().value("runner_swap_bytes", model=model) == swapped
+
+    eventually(matches_proc, timeout=90)
+    firing(prometheus, "OllamaRunnerSwapping", timeout=240, model=model)
+    assert swap_of(guest.show(NAME, "MainPID")) == 0
+    assert prometheus.query("min_over_time(up[1h]) == 1"), "a scrape took over a second or failed"
+
+
+def test_a_kill_while_the_exporter_is_stopped_is_alerted_and_never_counted_twice(guest, prometheus):
+    seen, missed = create_model(guest, "seen"), create_model(guest, "missed")
+    configure_ollama(guest, *LIMITED)
+    guest.run(f"systemctl restart {NAME}")
+    get_killed(guest, seen, 384)
+    first = next_poll(guest)
+    assert first.value("oom_kills_total") == 1
+
+    guest.run(f"systemctl stop {NAME}")
+    get_killed(guest, missed, 384)
+    guest.run(f"systemctl start {NAME}")
+
+    firing(prometheus, "OllamaOOMKilled", model=missed, killer="cgroup")
+    second = next_poll(guest)
+    assert second.value("oom_kills_total") == 0
+    last = "oom_kill_last_timestamp_seconds"
+    assert second.value(last, model=seen) == pytest.approx(first.value(last, model=seen), abs=1)
