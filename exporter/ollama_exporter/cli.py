@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from ollama_exporter import __version__, logs
+from ollama_exporter import __version__, lean_imports, logs
 from ollama_exporter.commands.plan_flags import add_plan_flags, add_probe_flags
 from ollama_exporter.errors import UserError
 from ollama_exporter.flags import ENVIRONMENT_PREFIX, Parser, one_of
@@ -48,6 +48,16 @@ def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111, as Path.expanduser raises for an unknown user
 
 
+def _mount(parser: Parser, filesystem: str, default: str) -> None:
+    def convert(text: str) -> Path:
+        # A host may well lack the default, and then the source is blind or does not apply.
+        if text != default and not os.access(f"{_path(text)}/.", os.R_OK):
+            raise ValueError(f"{text} is not a directory that this user may read")
+        return _path(text)
+
+    parser.value(f"--path.{filesystem}", "DIR", f"where {filesystem} is mounted", convert, default)
+
+
 def _log_file(text: str) -> Path:
     if os.path.isdir(_path(text)):  # noqa: PTH112, as Path.is_dir raises where it may not look
         raise ValueError(f"{text} is a directory; name a file, or use --logs.journal-directory")
@@ -63,9 +73,9 @@ def _add_target_flags(parser: Parser) -> None:
         "--logs.file", "PATH", "Ollama's log, in place of the journal; - is stdin", _log_file, None, True
     )
     parser.value("--logs.journal-directory", "DIR", "a journal other than the system's", _path)
-    parser.value("--path.procfs", "DIR", "where procfs is mounted", _path, "/proc")
-    parser.value("--path.cgroupfs", "DIR", "where cgroupfs is mounted", _path, "/sys/fs/cgroup")
-    parser.value("--path.sysfs", "DIR", "where sysfs is mounted", _path, "/sys")
+    _mount(parser, "procfs", "/proc")
+    _mount(parser, "cgroupfs", "/sys/fs/cgroup")
+    _mount(parser, "sysfs", "/sys")
     for name in COLLECTORS:
         parser.collector(name)
     parser.value(
@@ -90,7 +100,7 @@ def _add_serve_flags(parser: Parser) -> None:
 def _add_doctor_flags(parser: Parser) -> None:
     what = "a saved log, a journal directory or - for stdin; without one, the live server is examined"
     parser.add_argument("logs", metavar="LOG", nargs="*", type=Path, help=what)
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.switch("--json", "print JSON")
 
 
 _COMMANDS = {
@@ -106,7 +116,7 @@ _COMMANDS = {
 
 
 def _parse(words: Sequence[str]) -> tuple[str, argparse.Namespace]:
-    variables = f"Flags with a dot have variables: --ollama.url is {ENVIRONMENT_PREFIX}OLLAMA_URL."
+    variables = f"Every flag has a variable: --ollama.url is {ENVIRONMENT_PREFIX}OLLAMA_URL."
     named = bool(words) and not words[0].startswith("-")
     command = words[0] if named else "serve"
     if command not in _COMMANDS:
@@ -124,7 +134,7 @@ def _parse(words: Sequence[str]) -> tuple[str, argparse.Namespace]:
     )
     add_flags(parser)
     _add_target_flags(parser)
-    return command, parser.parse_args(words[named:])
+    return command, parser.read(words[named:])
 
 
 def _target(arguments: argparse.Namespace) -> Target:
@@ -148,6 +158,7 @@ def _target(arguments: argparse.Namespace) -> Target:
 
 
 def main() -> int:
+    lean_imports.install()
     try:
         command, arguments = _parse(sys.argv[1:])
         logs.configure(arguments.log_level, as_json=arguments.log_format == "json")

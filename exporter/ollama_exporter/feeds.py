@@ -9,7 +9,15 @@ from pathlib import Path
 
 from ollama_exporter.errors import SourceError
 from ollama_exporter.grammar.decoder import Decoded, Decoder
-from ollama_exporter.grammar.events import ServerEvent, ServerSettings
+from ollama_exporter.grammar.events import (
+    ChatCut,
+    LoadStarted,
+    PromptCut,
+    RequestEvent,
+    ServerEvent,
+    ServerSettings,
+    Timed,
+)
 from ollama_exporter.options import Target
 from ollama_exporter.poller import Poller, explain
 from ollama_exporter.sources import journal, kmsg
@@ -19,6 +27,7 @@ from ollama_exporter.tracker import Tracker
 
 _IN_CONTAINER = Path("/run/systemd/container")  # where journald does not read the kernel's messages
 _STARTS_TRIED = 50
+_ZONED = (PromptCut, ChatCut, LoadStarted, ServerSettings)
 
 
 class Feed:
@@ -39,6 +48,10 @@ class Feed:
         self._past_history = False
         self._problem: str | None = ""
         self.has_spoken = False
+
+    @property
+    def is_strange(self) -> bool:
+        return self.sources == ("file",) and not self._problem and not self._decoder.saw_ollama
 
     def run(
         self, tracker: Tracker, backlog_only: bool = False, on_batch: Callable[[], None] = lambda: None
@@ -101,16 +114,23 @@ class Feed:
         live = batch.live or self._past_history
         decoded = self._decoder.decode(batch, time.time() if live else None)
         if batch.dated and not live:
-            recent = (n for n, (when, _) in enumerate(decoded.events) if when and when >= self._started)
-            if (first := next(recent, None)) is not None:
-                old = decoded._replace(events=decoded.events[:first], lines=0, too_long=0)
-                tracker.consume(self.sources[0], self.name, old, count_backlog)
-                decoded, live, self._past_history = (
-                    decoded._replace(events=decoded.events[first:]),
-                    True,
-                    True,
-                )
+            old, new = _split_by_date(decoded, self._started)
+            if new:
+                tracker.consume(self.sources[0], self.name, Decoded(old, 0, 0), count_backlog)
+                decoded, live, self._past_history = decoded._replace(events=new), True, True
         tracker.consume(self.sources[0], self.name, decoded, live or count_backlog)
+
+
+def _split_by_date(decoded: Decoded, started: float) -> tuple[list[Timed], list[Timed]]:
+    """What came before a time, and what since. Only Ollama's own timestamps have a zone to go by."""
+    events = decoded.events
+    zoned = (
+        n for n, (when, event) in enumerate(events) if isinstance(event, _ZONED) and (when or 0) >= started
+    )
+    first = next(zoned, len(events))
+    since = events[first:]
+    stale = [timed for timed in since if isinstance(timed[1], RequestEvent) and (timed[0] or 0) < started - 1]
+    return events[:first] + stale, [timed for timed in since if timed not in stale]
 
 
 def open_feeds(target: Target, poller: Poller) -> list[Feed]:

@@ -3,7 +3,7 @@
 import argparse
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from ollama_exporter.errors import UserError
@@ -51,6 +51,10 @@ class Parser(argparse.ArgumentParser):
         )
         self._fallbacks[_destination(flag)] = fallback
 
+    def switch(self, flag: str, text: str) -> None:
+        self.add_argument(flag, action="store_const", const=True, help=text)
+        self._fallbacks[_destination(flag)] = lambda: _switch(_variable(flag), False)
+
     def collector(self, name: str) -> None:
         """--collector.NAME and --no-collector.NAME, as node_exporter has them."""
         on, off = f"--collector.{name}", f"--no-collector.{name}"
@@ -63,19 +67,16 @@ class Parser(argparse.ArgumentParser):
             _switch(_variable(on), True) and not _switch(_variable(off), False)
         )
 
-    def parse_known_args(self, *arguments: Any, **options: Any) -> Any:
-        parsed, rest = super().parse_known_args(*arguments, **options)
+    def read(self, words: Sequence[str]) -> argparse.Namespace:
+        parsed, rest = self.parse_known_intermixed_args(words)
+        if rest:
+            # Only a flag's name is repeated, because the value of a mistyped one can be a password.
+            flag = next((word.partition("=")[0] for word in rest if word.startswith("-")), None)
+            self.error(f"unknown flag {flag}" if flag else "too many arguments")
         for destination, fallback in self._fallbacks.items():
             if getattr(parsed, destination) is None:
                 setattr(parsed, destination, fallback())
-        if rest:
-            # Only a flag's name is repeated, because the value of a mistyped one can be a password.
-            self.error(
-                f"unknown flag {rest[0].partition('=')[0]}"
-                if rest[0].startswith("-")
-                else "too many arguments"
-            )
-        return parsed, rest
+        return parsed
 
 
 def _destination(flag: str) -> str:

@@ -5,10 +5,11 @@ import time
 from ollama_exporter.feeds import open_feeds
 from ollama_exporter.options import Target
 from ollama_exporter.poller import Poller
-from ollama_exporter.tracker import OLLAMA_LOGS, Tracker
+from ollama_exporter.tracker import Tracker
+from ollama_exporter.tracker.logs import OLLAMA_LOGS
 
 _SEARCH_TIME = 10.0
-_FAULT_SAMPLE = 1.0  # seconds between the two polls that tell swapped from thrashing
+_PAUSE = 1.0  # seconds between polls that tell swapped from thrashing, or unloading from orphaned
 
 
 class Survey:
@@ -41,9 +42,14 @@ class Survey:
             feed.run(self.tracker, backlog_only=True)
         self.tracker.end_of_backlog()
         deadline = time.monotonic() + _SEARCH_TIME
-        while self.tracker.snapshot().up and self.tracker.hints().search and time.monotonic() < deadline:
+        while self.tracker.snapshot().up and self.tracker.is_unsettled() and time.monotonic() < deadline:
+            time.sleep(0 if self.tracker.hints().search else _PAUSE)
             self.poll()
         if any(model.process and model.process.swap for model in self.tracker.snapshot().models):
-            time.sleep(_FAULT_SAMPLE)
+            time.sleep(_PAUSE)
             self.poll()
         self.tracker.name_the_rest()
+
+    def strange_logs(self) -> list[str]:
+        """Files that were read, and hold nothing of Ollama's."""
+        return [feed.name.removeprefix("file ") for feed in self.feeds if feed.is_strange]

@@ -110,6 +110,8 @@ def test_a_healthy_log_exits_0_and_says_what_it_cannot_show():
         (b"", "has no line of Ollama's or the kernel's"),
         (b"Jan  2 10:00:00 box sshd[4]: Accepted publickey\n", "has no line of Ollama's or the kernel's"),
         (b'time=2027-01-02T10:00:00Z level=INFO source=main.go:1 msg="another program"\n', "has no line of"),
+        (b"[Wed Oct 11 14:32:52 2000] [error] client denied\n", "has no line of"),
+        (lines.access("/orders").encode(), "has no line of"),
         (bytes(range(256)) * 99, "has no line of"),
         (b"\x1f\x8bnot really", "damaged or incomplete gzip file"),
         (b"\xfd7zXZ\0", "use `xzcat FILE"),
@@ -166,7 +168,7 @@ def test_on_real_ollama_the_fix_can_be_pasted(ollama):
         "OLLAMA_HOST": ollama.url,
         "HOME": str(ollama.log.parent),
     }
-    subprocess.run(finding["fix"].splitlines()[-1], shell=True, env=env, check=True, capture_output=True)
+    subprocess.run(finding["fix"].partition("\n")[2], shell=True, env=env, check=True, capture_output=True)
     assert ollama.generate("llama3.1:8b", "x" * 199)["prompt_eval_count"] == 200
 
 
@@ -182,3 +184,22 @@ def test_findings_that_warn_have_the_name_of_an_alert_or_are_documented():
     page = (ROOT / "docs/doctor.md").read_text()
     assert len(names & alerts) > 15
     assert [name for name in names - alerts if f"`{name}`" not in page] == []
+
+
+def test_rotated_logs_are_read_oldest_first(tmp_path):
+    lines.append(tmp_path / "server.log", lines.start("0.32.5", gpu=True, when=2e9))
+    lines.append(tmp_path / "server.log.1", lines.start("0.24.0", when=1e9))
+    status, report = doctor(tmp_path / "server.log", "--log.level=info", tmp_path / "server.log.1")
+    assert (status, report["version"]) == (0, "0.32.5")
+
+
+def test_a_reversed_log_is_refused():
+    log = [line for n in range(5) for line in lines.load("a", 4096, when=1e9 + n)]
+    result = run("doctor", "-", input=lines.text(reversed(log)))
+    assert (result.returncode, "newest lines first" in result.stderr) == (2, True)
+
+
+def test_the_kernels_log_alone_says_nothing_of_prompts():
+    status, report = doctor("-", input="[    1.000000] usb 1-1: new device\n")
+    assert (status, report["context_shifts"], report["totals"]) == (0, None, None)
+    assert ["journalctl -u ollama.service" in spot for spot in report["unseen"]] == [True]

@@ -158,6 +158,7 @@ def test_systemd_is_told_of_readiness_and_the_watchdog_is_fed(fake, tmp_path):
         ([], {"OLLAMA_EXPORTER_POLL_INTERVAL": "x"}, "OLLAMA_EXPORTER_POLL_INTERVAL: cannot read"),
         (["--web.telemetry-path=/"], {}, "write it like /metrics"),
         (["--log.level=loud"], {}, "not one of debug, info, warn, error"),
+        (["--path.cgroupfs=/no/such"], {}, "/no/such is not a directory that this user may read"),
         (["--logs.file=/"], {}, "is a directory"),
         (["--ollama.url=ftp://x"], {}, "must start with http:// or https://"),
         (["--ollama.unit=a b"], {}, "write it like ollama.service"),
@@ -190,3 +191,16 @@ def test_flags_come_from_the_environment(fake, tmp_path):
     }
     with exporter(tmp_path, *QUICK, env=env) as daemon:
         assert [s.labels["source"] for s in daemon.wait_for("up", 1).select("exporter_source_up")] == ["api"]
+
+
+def test_access_lines_from_another_time_zone_do_not_end_the_history(fake, tmp_path):
+    then = time.time() - 3000
+    history = [lines.access(when=then)] * 1500 + [lines.cut(4096, 9000, when=then)]
+    reading, writing = socket.socketpair()
+    threading.Thread(target=writing.sendall, args=(lines.text(history).encode(),), daemon=True).start()
+    west = {"TZ": f"WEST{time.timezone // 3600 + 5:+}"}
+    with exporter(
+        tmp_path, "--ollama.url", fake.url, "--logs.file=-", *QUICK, stdin=reading, env=west
+    ) as daemon:
+        scrape = daemon.wait_for("prompt_truncation_last_prompt_tokens", 9000)
+        assert scrape.value("prompt_truncations_total") == scrape.value("api_requests_total") == 0

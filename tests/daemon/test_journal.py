@@ -1,5 +1,6 @@
 """Real journal files, through systemd-python and through journalctl."""
 
+import os
 import time
 from collections import Counter
 
@@ -107,3 +108,16 @@ def test_other_programs_cannot_forge_events(watch, tmp_path):
         scrape = daemon.wait_for("api_requests_total", 1)
         assert scrape.value("oom_kills_total") == scrape.value("prompt_truncations_total") == 0
         assert scrape.value("exporter_log_lines_skipped_total", source="journal") == 1
+
+
+@pytest.mark.parametrize("size", [0, 100_000])
+def test_a_file_truncated_while_it_is_mapped(watch, tmp_path, size):
+    directory = tmp_path / "journal"
+    active = journal.write(directory, journal.entries([lines.access()] * 100), "system")
+    with watch() as daemon:
+        journal.write(directory, journal.entries([lines.access()]), "system")
+        daemon.wait_for("api_requests_total", 1)
+        os.truncate(active, size)
+        time.sleep(0.5)  # so that it wakes for this alone
+        journal.write(directory, journal.entries([lines.cut(4096, 9000)]))
+        daemon.wait_for("prompt_truncations_total", 1)

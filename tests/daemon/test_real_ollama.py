@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -167,3 +168,15 @@ def test_settings_that_ollama_does_not_apply(tmp_path):
         daemon.wait_for("chat_truncations_total", 1, model="small:latest")
         eventually(lambda: daemon.scrape().value("context_shifts_total", model="small:latest"))
         assert daemon.scrape().value("model_context_changes_total") == 1
+
+
+def test_two_models_requested_at_once(ollama, tmp_path):
+    models = {GEMMA: "gemma3-1b", "larger:latest": "gemma3-4b"}
+    for name, geometry in models.items():
+        ollama.create(name, geometry)
+    with watching(ollama, tmp_path) as daemon:
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(ollama.generate, models))
+        daemon.wait_for("model_load_duration_seconds_count", 2)
+        scrape = daemon.wait_for("model_kv_cache_allocated_bytes", (38 + 254) << 20)
+        assert [scrape.value("model_loads_total", model=name) for name in (*models, "unknown")] == [1, 1, 0]

@@ -110,7 +110,7 @@ def test_another_programs_lines_are_not_ollamas_or_the_kernels():
     assert not events(
         [f"Jan 02 17:39:14 box llama-server[9]: {line}" for line in lines.prompt(4096, 50)],
         [f"Jan 02 17:39:14 box ollama[7]: {line}" for line in lines.oom(7)],
-        json.dumps({"MESSAGE": OLLAMA[0], "_SYSTEMD_UNIT": "webui.service"}),
+        json.dumps({"MESSAGE": OLLAMA[1], "_SYSTEMD_UNIT": "chat.service"}),
         json.dumps(
             {"MESSAGE": lines.killed(7), "_SYSTEMD_UNIT": "ollama.service", "SYSLOG_IDENTIFIER": "kernel"}
         ),
@@ -129,3 +129,10 @@ def test_ollamas_own_timestamps_give_a_prefix_its_zone_and_year():
         f"Dec 31 03:30:05 box kernel: {lines.killed(7)}",
     )
     assert [time for time, _ in decoded.events] == [when, when + 5]
+
+
+def test_a_writer_is_ollama_once_it_has_logged_as_ollama():
+    raw = lines.prompt(4096, 50)
+    assert events(f"llama-1  | {line}" for line in OLLAMA) == events(OLLAMA)
+    assert not events(f"Jan 02 17:39:14 box start.sh[7]: {line}" for line in raw)
+    assert events(f"llm  | {OLLAMA[0]}", [f"other  | {line}" for line in raw]) == events(OLLAMA[0])

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from ollama_exporter.errors import SourceError
@@ -63,3 +65,12 @@ def test_a_sidecar_reads_the_servers_limit_and_never_its_own(tmp_path):
         read(tmp_path, own | v2("proc/7/root/sys/fs/cgroup", 2 * GIB, GIB), "/../other.scope").limit
         == 2 * GIB
     )
+
+
+def test_the_hosts_stall_time_does_not_stand_in_while_the_unit_restarts(tmp_path):
+    own = v2(f"cgroup{UNIT}", "max", 0) | {f"cgroup{UNIT}/memory.pressure": "full avg10=0.00 total=1000000"}
+    read(tmp_path, own)
+    memory = Memory(tmp_path / "proc", tmp_path / "cgroup", "ollama.service")
+    assert memory.read(None).stalled_seconds == 1
+    shutil.rmtree(tmp_path / f"cgroup{UNIT}")
+    assert memory.read(None).stalled_seconds is None

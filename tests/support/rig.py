@@ -19,7 +19,7 @@ UNIT = "ollama.service"
 
 def runner(name, context, pid=600, port=40001, **figures):
     command = tuple(lines.command(name, context, port=port).split())
-    return r.RunnerProcess(pid, command, False, GIB, GIB, 0, 0, 1.0)._replace(**figures)
+    return r.RunnerProcess(pid, command, False, 5.0, GIB, GIB, 0, 0, 1.0)._replace(**figures)
 
 
 class Rig:
@@ -50,7 +50,8 @@ class Rig:
             for name, context in (loaded or {}).items()
         )
         installed = tuple(r.Installed(name, name, 4_900_000_000, False) for name in self.cards)
-        api = r.ApiReading(self.version, installed, models, dict(self.cards), searched=True)
+        cards = self.cards | {model.digest: self.cards[model.name] for model in models}
+        api = r.ApiReading(self.version, installed, models, cards, searched=True)
         processes = None if runners is None else r.ProcessReading(self.server, tuple(runners))
         states = (r.SourceState("api", None if up else "cannot reach Ollama; start it"),)
         began = time.monotonic() + later

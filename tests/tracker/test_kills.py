@@ -134,7 +134,7 @@ def test_systemds_notice_alone_is_a_kill_once_no_report_has_followed():
     rig = watching()
     rig.log(OOM_NOTICE, OOM_NOTICE.replace("ollama.service", "system.slice"))
     assert kills(rig) == {}
-    assert rig.tracker.hints().unsettled
+    assert rig.tracker.is_unsettled()
     rig.poll(later=3)
     assert kills(rig) == {("ollama", "kernel"): 1}
 
@@ -164,3 +164,36 @@ def test_an_old_kill_is_not_blamed_on_a_later_load():
     rig.log(lines.load(A, 4096, when=now - 10), live=False)
     rig.log([f"{now - 3600:.6f} box kernel: {line}" for line in oom(7)], live=False, name="kmsg")
     assert (kills(rig), blamed(rig)) == ({}, ["unknown"])
+
+
+@pytest.mark.parametrize(("dated", "model"), [(True, lines.blob(B)), (False, None)])
+def test_a_kill_in_a_log_of_its_own_goes_to_what_was_loaded_then(dated, model):
+    rig, then = Rig(saved_log=True), 1.7e9
+    rig.log(lines.load(B, 8192, when=then), lines.start(when=then + 60), lines.load(A, 4096, when=then + 70))
+    prefix = f"{then + 50:.6f} box kernel: " if dated else "[  50.000000] "
+    rig.log([prefix + line for line in oom(7)], name="dmesg")
+    assert [finding.model for finding in rig.findings("OllamaOOMKilled")] == [model]
+
+
+FAILED = "ollama.service: Failed with result 'oom-kill'."
+
+
+@pytest.mark.parametrize(
+    ("log", "killer"),
+    [
+        (["ollama.service: The kernel OOM killer killed some processes in this unit.", FAILED], "kernel"),
+        (["Marked /system.slice/ollama.service for killing due to memory pressure for /", FAILED], "oomd"),
+        ([FAILED], "kernel"),
+        ([*oom(7), FAILED], "cgroup"),
+    ],
+)
+def test_systemds_other_wordings(log, killer):
+    assert kills(saved(log)) == {("ollama", killer): 1}
+    assert kills(
+        saved(log, lines.start(), [line.replace("=7,", "=8,").replace(" 7 ", " 8 ") for line in log])
+    ) == {("ollama", killer): 2}
+
+
+def test_a_front_ends_unit_is_not_ollamas():
+    report = oom(7, "python3", cgroup="/system.slice/ollama-webui.service")
+    assert kills(saved(report, OOM_NOTICE.replace("ollama", "ollama-webui"))) == {("other", "cgroup"): 1}

@@ -147,3 +147,61 @@ def test_removed_models_keep_their_counters_up_to_a_bound():
         rig.poll({f"m{number}:latest": 4096})
     assert len(rig.scrape().select("model_loads_total")) == 64 + len(["the installed one", "unknown"])
     assert rig.value("model_loads_total", model="m198:latest") == 1
+
+
+def on_own_engine(weights, context, port):
+    """0.24's engine: the scheduler registers the runner, and moves on, before it is ready."""
+    request = f"{{Operation:commit Parallel:1 BatchSize:512 KvSize:{context} KvCacheType: GPULayers:[] X:1}}"
+    return (
+        go(
+            "starting runner",
+            f'cmd="ollama runner --ollama-engine --model /{lines.blob(weights)} --port {port}"',
+        ),
+        [
+            go("load", f'request="{request}"').replace('"load"', "load"),
+            go("kv cache", f'device=CPU size="{context // 8}.0 MiB"'),
+            go("loaded runners", f"count={port}"),
+        ],
+    )
+
+
+@pytest.mark.parametrize(
+    ("end_of_a", "failures"),
+    [
+        (go("llama runner started in 2.00 seconds"), 0),
+        (go("error loading llama server", 'error="exit status 2"'), 1),
+    ],
+)
+def test_a_load_can_end_after_the_next_has_begun(end_of_a, failures):
+    (start_a, rest_a), (start_b, rest_b) = on_own_engine(A, 1024, 1), on_own_engine(B, 2048, 2)
+    rig = Rig("0.24.0")
+    rig.install(A)
+    rig.log(start_a, rest_a, start_b, end_of_a, rest_b, go("llama runner started in 3.00 seconds"))
+    rig.poll({B: 2048} if failures else {A: 1024, B: 2048})
+    scrape = rig.scrape()
+    assert scrape.value("model_kv_cache_allocated_bytes", model=B) == 256 * MIB
+    assert scrape.value("model_kv_cache_allocated_bytes", model=A) == (None if failures else 128 * MIB)
+    assert [scrape.value("model_loads_total", model=model) for model in (A, B, "unknown")] == [1, 1, 0]
+    assert scrape.value("model_load_failures_total") == failures
+    assert scrape.value("model_load_duration_seconds_sum") == (3 if failures else 5)
+
+
+@pytest.mark.parametrize("echoed", [True, False])
+@pytest.mark.parametrize("with_buffers", [True, False])
+def test_the_second_started_line_does_not_end_the_next_load(echoed, with_buffers):
+    first, (start, *buffers, finished) = lines.load(A, 4096), lines.load(B, 8192)
+    rig = saved(
+        *(first, go("loaded runners", "count=1"), start, first[-1:] * echoed),
+        *(buffers * with_buffers, finished, go("loaded runners", "count=2"), [finished] * echoed),
+    )
+    assert [summary(load)[2] for load in rig.tracker.history().loads] == [512, 1024 * with_buffers]
+    assert rig.value("model_load_duration_seconds_count") == rig.value("model_loads_total") == 2
+
+
+def test_names_that_share_weights_keep_their_own_cuts():
+    rig = Rig()
+    rig.install(A, "shared", num_ctx=256)
+    rig.install(B, "shared", num_ctx=2048)
+    rig.log(lines.load("shared", 256), lines.cut(256, 900), lines.load("shared", 2048), live=False)
+    rig.poll({B: 2048})
+    assert [finding.model for finding in rig.findings("OllamaPromptTruncated")] == [A]

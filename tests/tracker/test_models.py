@@ -9,7 +9,7 @@ from ollama_exporter.units import GIB, MIB
 from tests.support import lines
 from tests.support.fake_ollama import LLAMA
 from tests.support.lines import go
-from tests.support.rig import Rig, runner
+from tests.support.rig import Rig, runner, saved
 
 A, B = "llama3.1:8b", "b:latest"
 
@@ -209,3 +209,29 @@ def test_a_context_that_ollama_lowered_itself_was_not_overridden():
     rig.log(go("llama-server load failed; reducing automatic context and retrying once"), lines.load(A, 4096))
     rig.poll({A: 4096})
     assert names(rig) == []
+
+
+def test_a_model_created_anew_while_loaded_was_not_overridden():
+    rig = started()
+    rig.install(A, num_ctx=16384)
+    rig.poll({A: 4096}, digest="that of the old Modelfile")
+    assert names(rig) == []
+
+
+def test_a_runner_that_was_never_listed_is_judged_by_its_age():
+    rig = started()
+    runners = [runner(A, 4096, age=3600), runner(B, 4096, pid=601, age=1)]
+    rig.poll({}, runners)
+    assert rig.tracker.is_unsettled()
+    rig.poll({}, runners, later=3)
+    assert [orphan.pid for orphan in rig.tracker.snapshot().orphans] == [600]
+
+
+@pytest.mark.parametrize(
+    ("context", "fix"), [(32768, "OLLAMA_CONTEXT_LENGTH=65536"), (2048, '"num_ctx": 4096')]
+)
+def test_the_servers_context_is_the_fix_only_where_it_applied(context, fix):
+    rig = saved(
+        lines.start(OLLAMA_CONTEXT_LENGTH=32768), lines.load(A, context), lines.cut(context, context + 9)
+    )
+    assert fix in rig.findings("OllamaPromptTruncated")[0].commands

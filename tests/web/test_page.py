@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from ollama import Client
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
@@ -101,3 +102,17 @@ def test_with_no_ollama_it_says_what_it_tried_and_what_to_do(browser, tmp_path):
     assert text_of(browser, ".verdict") == "Not answering"
     assert f"Cannot reach Ollama at {url}" in text_of(browser, "#findings")
     assert "--ollama.url" in text_of(browser, "#findings")
+
+
+def test_with_the_proxy_it_names_the_client_and_shows_tokens(browser, ollama, tmp_path):
+    ollama.create("gemma", "gemma3-1b")
+    address = f"127.0.0.1:{free_port()}"
+    flags = ("--ollama.url", ollama.url, "--logs.file", ollama.log, "--proxy.listen-address", address)
+    with exporter(tmp_path, *flags) as daemon:
+        options = {"num_ctx": 256, "num_predict": 3}
+        reply = Client(address, trust_env=False).generate("gemma", "hi", options=options)
+        daemon.wait_for("model_context_tokens", 256)
+        daemon.wait_for("proxy_generated_tokens_total", 3)
+        browser.get(daemon.url)
+    assert "a request from ollama-python set the context to 256" in text_of(browser, "#findings")
+    assert f"Tokens {reply.prompt_eval_count} in, 3 out" in text_of(browser, ".model")

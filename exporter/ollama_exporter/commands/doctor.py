@@ -31,7 +31,8 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
 
         survey = Survey(target, remembered=LISTED)
         survey.examine()
-        tracker, problems = survey.tracker, []
+        tracker = survey.tracker
+        problems = [f"{path} has no line of Ollama's; check --logs.file." for path in survey.strange_logs()]
     case = Case(tracker.snapshot(), tracker.history(), target.unit, None if arguments.logs else time.time())
     findings, unseen = examine(case), [*problems, *blind_spots(case)]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ollama_exporter.flags import Parser, _switch, _variable, one_of
+from ollama_exporter.flags import Parser, one_of
 from ollama_exporter.grammar import values
 from ollama_exporter.sizing.settings import BLOCK_BYTES
 from ollama_exporter.units import MIB, parse_bytes, parse_tokens
@@ -26,17 +26,13 @@ def add_plan_flags(parser: Parser) -> None:
 
 def add_probe_flags(parser: Parser) -> None:
     _add_shared(parser, "a context to measure [what a request without num_ctx gets]", _SMALLEST_PROBE)
-    _add_switch(parser, "--force", "also load a context that does not fit")
+    parser.switch("--force", "also load a context that does not fit")
 
 
 def _add_shared(parser: Parser, context_help: str, smallest: int) -> None:
     parser.add_argument("model", metavar="MODEL", help="an installed model, as `ollama list` shows it")
     parser.value("--context", "TOKENS", context_help, _tokens(smallest), repeatable=True)
-    _add_switch(parser, "--json", "print JSON")
-
-
-def _add_switch(parser: Parser, flag: str, text: str) -> None:
-    parser.add_argument(flag, action="store_true", default=_switch(_variable(flag), False), help=text)
+    parser.switch("--json", "print JSON")
 
 
 def _tokens(smallest: int) -> Callable[[str], int]:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import faulthandler
 import gc
 import os
 import signal
@@ -71,7 +72,7 @@ class Daemon:
                 _notify("WATCHDOG=1")
 
     def _has_news(self) -> bool:
-        return self.tracker.hints()[:3] != self._acted_on[:3]
+        return self.tracker.hints() != self._acted_on
 
     def _poll(self) -> None:
         self._acted_on = self.tracker.hints()
@@ -80,7 +81,7 @@ class Daemon:
         self._review()
 
     def _review(self) -> None:
-        if self._has_news() or self.tracker.hints().unsettled:
+        if self._has_news() or self.tracker.is_unsettled():
             self._attention.set()
         with self._outages_lock:
             self._outages.update(self.tracker.sources())
@@ -104,6 +105,7 @@ def _notify(message: str) -> None:
 
 def run(arguments: argparse.Namespace, target: Target) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    faulthandler.enable()  # A crash in a C library would otherwise leave no trace.
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as running:
         daemon = Daemon(target, arguments.poll_interval)
         served = routes(

@@ -26,7 +26,11 @@ def blind_spots(case: Case) -> list[str]:
     problems = dict.fromkeys(state.problem for state in states if state.problem)
     spots = [f"{problem[:1].upper()}{problem[1:]}." for problem in problems]
     if case.now is None:
-        if not any(kill.pid for kill in case.history.kills):
+        if not snapshot.visible.log:
+            spots.append(f"Cut prompts and loads are only in Ollama's log; add `journalctl -u {case.unit}`.")
+        if "kernel" not in sources or any(
+            kill.killer == "kernel" and not kill.pid for kill in case.history.kills
+        ):
             spots.append(
                 "Only the kernel's log shows every OOM kill; add the output of `journalctl -k` or `dmesg -T`."
             )

@@ -1,5 +1,6 @@
 """What the findings are drawn from, and the wording that they share."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,6 +16,7 @@ from ollama_exporter.units import format_duration
 Severity = Literal["critical", "warning", "info"]
 
 _MAX_MODELS = 50
+_SMALLEST_DEFAULT = 2048
 
 
 class Finding(NamedTuple):
@@ -73,26 +75,36 @@ class Case:
         latest = {load.facts.weights or load.facts: load for load in loads if not load.failure}
         return [(identity(load), load) for load in list(latest.values())[-_MAX_MODELS:]]
 
-    def set_context(self, name: str | None, context: int) -> tuple[str, str]:
-        """Advice and commands, aimed at whatever chose the context that the model has now."""
+    def set_context(self, name: str | None, context: int, current: int | None) -> tuple[str, str]:
+        """Advice and commands, aimed at whatever chose the `current` context."""
         model = self.loaded(name)
         if model and model.overridden:
-            return "A request chose this context, so change it in the client:", remedies.request_option(
-                context
-            )
+            advice = f"This context came with {self.requester(model)}, so change it in the client:"
+            return advice, remedies.request_option(context)
         if name and is_name(name):
             advice = f"Give the model a context of {context:,}. A num_ctx in a request overrides it."
-            return advice, remedies.set_modelfile_context(name, context)
+            stop = f"\nollama stop {shlex.quote(name)}" * bool(model)
+            return advice, remedies.set_modelfile_context(name, context) + stop
+        default = self.snapshot.server.default_context
+        # The server's setting would not reach this model, and might take context from the others.
+        if current and (current != default.tokens if default else current < _SMALLEST_DEFAULT):
+            advice = f"A request or a Modelfile chose this context. Set num_ctx to {context:,} there:"
+            return advice, remedies.request_option(context)
         advice = (
             f"Set the server's context to {context:,}. A num_ctx in a Modelfile or a request overrides it."
         )
         return advice, remedies.set_environment(self.unit, OLLAMA_CONTEXT_LENGTH=context)
 
+    def requester(self, model: LoadedModel) -> str:
+        """Only the proxy sees which client it was."""
+        clients = [client for client in self.snapshot.proxy.clients_behind(model) if client != "other"]
+        return f"a request from {clients[0]}" if clients else "a request"
+
     def shrink(self, name: str | None, context: int | None) -> tuple[str, str]:
         forecast, budget = self.forecast(name)
         fit = forecast.largest_context(budget.size) if forecast and budget else None
         if fit and context and fit < context:
-            advice, commands = self.set_context(name, fit)
+            advice, commands = self.set_context(name, fit, context)
             return f"{fit:,} is the largest context that fits now. {advice}", commands
         advice = "Lower the context or OLLAMA_NUM_PARALLEL, unload other models, or quantise the cache:"
         return advice, remedies.plan(name if name and is_name(name) else None)

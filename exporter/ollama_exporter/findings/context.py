@@ -40,16 +40,16 @@ def _growth(case: Case, model: str | None, tokens: int, context: int | None) -> 
         return f" Its context is now {loaded.context:,}, which holds it.", advice, ""
     sentence = f" {needed:,} would hold it"
     if not forecast or not context:
-        return f"{sentence}.", *case.set_context(model, needed)
+        return f"{sentence}.", *case.set_context(model, needed, context)
     cost = f"costs {format_bytes(forecast.total(needed) - forecast.total(context))} more"
     if not budget:
-        return f"{sentence} and {cost}.", *case.set_context(model, needed)
+        return f"{sentence} and {cost}.", *case.set_context(model, needed, context)
     if forecast.total(needed) <= budget.size:
-        return f"{sentence}, {cost} and fits.", *case.set_context(model, needed)
+        return f"{sentence}, {cost} and fits.", *case.set_context(model, needed, context)
     fit = forecast.largest_context(budget.size) or 0
     sentence += f" and {cost}, but does not fit{' on the GPU' * budget.on_gpu}"
     if fit > tokens:
-        return f"{sentence}; {fit:,} holds it and fits.", *case.set_context(model, fit)
+        return f"{sentence}; {fit:,} holds it and fits.", *case.set_context(model, fit, context)
     sentence += f"; the largest context that does is {fit:,}." if fit else "."
     return sentence, "Send less, free memory, or see what a quantised cache allows:", remedies.plan(model)
 
@@ -103,7 +103,7 @@ def overrides(case: Case) -> Iterator[Finding]:
     for model in case.snapshot.models:
         if model.overridden and model.context and model.configured:
             tokens, source = model.configured
-            evidence = f"{model.name}: a request set the context to {model.context:,};"
+            evidence = f"{model.name}: {case.requester(model)} set the context to {model.context:,};"
             evidence += f" {_SOURCES[source]} gives {tokens:,}."
             advice = "Remove num_ctx from the client, or make it the model's own, so that clients agree:"
             commands = remedies.set_modelfile_context(model.name, model.context)
@@ -136,7 +136,7 @@ def reloads(case: Case) -> Iterator[Finding]:
             evidence += (
                 f" Requests alternate between contexts {' and '.join(f'{c:,}' for c in contexts[-4:])}."
             )
-            advice, commands = case.set_context(model, contexts[-1])
+            advice, commands = case.set_context(model, contexts[-1], contexts[0])
             advice = f"Make every client use one num_ctx; /v1 clients cannot send any. {advice}"
         else:
             advice = "Look for keep_alive 0 in a client, or models that evict each other; or keep it longer:"

@@ -50,6 +50,10 @@ def _scale(unit: str) -> tuple[float, float]:
     return SECONDS[match[1]], float(match[2] or 0) * 60 + float(match[3] or 0)
 
 
+def has_ollamas_route(line: str) -> bool:
+    return route(line.partition('"')[2].partition('"')[0].partition("?")[0]) not in (OTHER, "/")
+
+
 def stamp(line: str) -> float | None:
     return local_time(line[len(MARK) : len(MARK) + 21])
 

@@ -12,7 +12,7 @@ from ollama_exporter.sources.readings import LogBatch, Origin
 _COLOUR = re.compile(r"(?:\x1b|#033)\[[\d;]{0,20}[mK]")
 # Not events, but proof that a log is Ollama's.
 _FAMILIAR = re.compile(r"(?:llama|llm|ggml|common)_\w+: |srv |slot |load_tensors: ")
-_OLLAMA_SOURCE = re.compile(r" source=(?:routes|sched|server|llama_server|runner|images|gpu|types|ggml)\.go:")
+_STEPS_BACK = 2  # A server and its runners write to one log, and not quite in order.
 
 
 class Decoded(NamedTuple):
@@ -30,7 +30,23 @@ class Decoder:
         self._envelopes = Envelopes()
         self._anchor: tuple[str, float] | None = None
         self._last_access = ""
-        self.recognised = False
+        self._last_time = 0.0
+        self._steps_back = 0  # less the steps forward
+        self._saw_kernel = False
+        self.saw_ollama = False
+
+    @property
+    def saw_kernel(self) -> bool:
+        return self._saw_kernel or self._envelopes.saw_kernel
+
+    @property
+    def writers(self) -> list[str]:
+        """The names under which Ollama's lines came."""
+        return self._envelopes.ollamas
+
+    @property
+    def runs_backwards(self) -> bool:
+        return self._steps_back > _STEPS_BACK
 
     def decode(self, batch: LogBatch, now: float | None = None) -> Decoded:
         """`now` is given for lines that were just written, and dates those that carry no time."""
@@ -46,11 +62,13 @@ class Decoder:
                 message, origin, stamp = unwrapped
                 self._add(events, requests, _plain(message).rstrip(), origin, now, stamp)
         for message, origin, time in batch.entries:
+            self._saw_kernel |= origin is Origin.SYSTEM
             self._add(events, requests, _plain(message).rstrip(), origin, time)
-        self.recognised |= bool(requests or batch.entries or self._envelopes.saw_kernel)
         if requests:
             self._last_access = requests[-1]
             events += access.parse(requests, now)
+            # Any program built on gin has such lines.
+            self.saw_ollama = self.saw_ollama or any(map(access.has_ollamas_route, requests))
         too_long, self._envelopes.too_long = batch.too_long + self._envelopes.too_long, 0
         return Decoded(events, len(lines) + len(batch.entries) + len(batch.access_lines), too_long, batch.uid)
 
@@ -71,15 +89,16 @@ class Decoder:
             return
         elif line := server.LINE.match(message):
             event = server.parse(line)
-            self.recognised = self.recognised or bool(_OLLAMA_SOURCE.search(message, 0, line.end()))
+            self.saw_ollama = self.saw_ollama or server.is_ollamas(message)
             if event is not None and (own_time := iso_time(line[1])):
-                time = time or own_time
+                self._steps_back += (own_time < self._last_time) - (0 < self._last_time < own_time)
+                time, self._last_time = time or own_time, own_time
                 self._anchor = (stamp, own_time) if stamp else None
         else:
             event = runner.parse(message)
             if event is None and origin is None:
                 event = system.parse(message)
-            self.recognised = self.recognised or bool(_FAMILIAR.match(message))
+            self.saw_ollama = self.saw_ollama or bool(_FAMILIAR.match(message))
         if event is None:
             return
         if time is None and stamp:
@@ -87,7 +106,10 @@ class Decoder:
         if time is None and isinstance(event, ev.PromptBegan | ev.PromptRejected | ev.ContextShifted):
             # Hours can pass between timed lines, but the access log keeps ticking.
             time = access.stamp(requests[-1] if requests else self._last_access)
-        self.recognised = True
+        if isinstance(event, ev.KillEvent):
+            self._saw_kernel = True
+        else:
+            self.saw_ollama = True
         events.append((time, event))
 
     def _prefix_time(self, stamp: str) -> float | None:

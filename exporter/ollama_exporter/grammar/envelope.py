@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ollama_exporter.grammar import access, server
 from ollama_exporter.sources.readings import MAX_LINE, Origin
 
 Unwrapped = tuple[str, Origin | None, str]  # message, who wrote it if that is known, timestamp
@@ -22,7 +23,7 @@ _SYSTEM_WRITERS = r"kernel|systemd|systemd-oomd|earlyoom|init"
 _PREFIX = re.compile(
     r"(?: {1,8}|> |/[\w./-]{1,200}:)?"  # indented or quoted in a message, or from grep
     r"(?:<\d{1,3}>|kern +:\w+ *: |\d,\d{1,12},\d{1,18},[^;]{1,30};)?"  # dmesg -r and -x, /dev/kmsg
-    r"(?:\[pod/[^\]]{1,400}\] |(?P<service>[\w.-]{1,99}) {1,60}\| ?)?"  # kubectl --prefix, compose
+    r"(?:\[(?P<pod>pod/[^\]]{1,400})\] |(?P<service>[\w.-]{1,99}) {1,60}\| ?)?"  # kubectl --prefix, compose
     rf"(?:(?P<stamp>{_STAMP})(?: |(?=\[))(?:"
     r"(?P<stream>std(?:out|err)) (?P<tag>[PF]) ?"  # CRI
     r"|(?:[^\s:=]{1,255} )?(?:(?P<writer>[^\s\[=]{1,99})\[\d{1,9}\]"
@@ -32,12 +33,9 @@ _PREFIX = re.compile(
 )
 _SYSTEM = re.compile(rf"(?:{_SYSTEM_WRITERS})(?:\.service|\.scope)?")
 _JOURNAL_FIELD = re.compile(r'(?: {4})?(MESSAGE|__REALTIME_TIMESTAMP)=(.*)|\t"(MESSAGE)" : (".*"),?$')
+_CONTAINER_ID = re.compile(r"[0-9a-f]{12}")
+_MAX_WRITERS = 16
 _JSON = json.JSONDecoder()
-
-
-def _is_foreign(writer: str) -> bool:
-    """Someone's own llama-server prints the same lines as Ollama's."""
-    return "llama" in writer and "ollama" not in writer
 
 
 def journal_message(record: Mapping[str, Any]) -> str:
@@ -56,6 +54,7 @@ class Envelopes:
         self._exported_at = ""
         self.too_long = 0
         self.saw_kernel = False
+        self.ollamas: list[str] = []
 
     def unwrap(self, line: str) -> Unwrapped | None:
         if line.startswith(("{", "\x1e{", "data: {")):
@@ -65,16 +64,32 @@ class Envelopes:
         prefix = _PREFIX.match(line)
         if not prefix or not prefix.end():
             return line, None, ""
-        service, stamp, stream, tag, writer, bare_writer, desktop = prefix.groups("")
+        pod, service, stamp, stream, tag, writer, bare_writer, desktop = prefix.groups("")
         message = line[prefix.end() :]
-        self.saw_kernel |= bare_writer == "kernel" or (stamp.startswith("[") and not writer + bare_writer)
+        program, container = writer or bare_writer, pod or service or desktop
+        is_dmesg = stamp.startswith("[") and not program and not message.startswith("[")
+        self.saw_kernel |= is_dmesg or program == "kernel"
         if stream:
             return self._joined(stream, message, tag == "F", stamp)
-        if not (writer := writer or bare_writer or service or desktop):
+        if not program and not container:
             return message, None, stamp
-        if _SYSTEM.fullmatch(writer):
+        if _SYSTEM.fullmatch(program):
             return message, Origin.SYSTEM, stamp
-        return None if _is_foreign(writer) else (message, Origin.OLLAMA, stamp)
+        ours = self._is_ollamas(program or container, message, is_container=not program)
+        return (message, Origin.OLLAMA, stamp) if ours else None
+
+    def _is_ollamas(self, writer: str, message: str, is_container: bool) -> bool:
+        """Someone's own llama-server prints the same lines as Ollama's, so it matters who wrote one."""
+        if writer in self.ollamas:
+            return True
+        if server.is_ollamas(message) or (
+            message.startswith(access.MARK) and access.has_ollamas_route(message)
+        ):
+            self.ollamas = [*self.ollamas[1 - _MAX_WRITERS :], writer]
+            return True
+        # In an extract, it may print none of its own lines first.
+        is_container = is_container or bool(_CONTAINER_ID.fullmatch(writer))
+        return "ollama" in writer or (is_container and "llama" not in writer and not self.ollamas)
 
     def _joined(self, stream: str, part: str, last: bool, stamp: str) -> Unwrapped | None:
         message = self._parts.pop(stream, "") + part
@@ -112,10 +127,9 @@ class Envelopes:
         unit = str(record.get("CONTAINER_NAME") or record.get("_SYSTEMD_UNIT") or "")
         if record.get("_TRANSPORT") == "kernel" or ("ollama" not in unit and _SYSTEM.fullmatch(writer)):
             return journal_message(record), Origin.SYSTEM, stamp
-        ours = "ollama" in unit + writer or (
-            ("CONTAINER_NAME" in record or not unit) and not _is_foreign(unit)
-        )
-        return (journal_message(record), Origin.OLLAMA, stamp) if ours else None
+        message, is_container = journal_message(record), "CONTAINER_NAME" in record
+        ours = not unit + writer or self._is_ollamas(unit or writer, message, is_container)
+        return (message, Origin.OLLAMA, stamp) if ours else None
 
 
 def _unix_stamp(microseconds: str) -> str:

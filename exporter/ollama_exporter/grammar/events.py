@@ -307,7 +307,11 @@ class UnitKilled(NamedTuple):
     by_systemd: bool
 
 
-KillEvent = OomReportBegan | ProcessKilled | GroupDoomed | UnitKilled
+class UnitFailed(NamedTuple):
+    unit: str
+
+
+KillEvent = OomReportBegan | ProcessKilled | GroupDoomed | UnitKilled | UnitFailed
 
 Event = ServerEvent | LoadEvent | PromptEvent | RequestEvent | KillEvent
 Timed = tuple[float | None, Event]

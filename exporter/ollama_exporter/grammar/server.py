@@ -14,6 +14,10 @@ from ollama_exporter.names import canonical, weights_id
 Fields = dict[str, str]
 
 LINE = re.compile(r'time=(\S{1,40}) level=([A-Z]{1,5})\S{0,3} (?:source=\S{1,99} )?msg="?')
+_OWN_LINE = re.compile(
+    r"time=\S{1,40} level=\w{1,9} source="
+    r"(?:routes|sched|server|llama_server|runner|images|gpu|types|ggml)\.go:"
+)
 _MESSAGE = re.compile(r'(?<=")[^"\\]*(?:\\.[^"\\]*)*"?|\S*')
 _FIELD = re.compile(r' "?([\w. ]{1,40}?)"?=(?:"([^"\\]*(?:\\.[^"\\]*)*)("?)|(\S*))')
 _REQUEST_FIELD = re.compile(r"[{ ](\w{1,20}):(\w{0,20})(?=[ \[}])")
@@ -162,6 +166,11 @@ _SHAPES = Table[Callable[..., ev.Event | None]](
         r'context limit hit - shifting"': lambda f: ev.ContextShifted(integer(f.get("limit")), None),
     }
 )
+
+
+def is_ollamas(text: str) -> bool:
+    """Any Go program can log in this format, but few from files with these names."""
+    return bool(_OWN_LINE.match(text))
 
 
 def parse(line: re.Match[str]) -> ev.Event | None:

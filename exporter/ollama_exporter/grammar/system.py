@@ -44,12 +44,13 @@ _SHAPES = Table[Callable[..., ev.Event]](
         rf"{_REASON}Kill process ": lambda reason: ev.OomReportBegan(_killer(reason)),
         rf"(?:{_REASON})?Killed process <int> \({_COMM}\)([, ].{{0,200}}|>?$)": _killed,
         r"Tasks in (\S{1,1000}) are going to be killed due to memory\.oom\.group": ev.GroupDoomed,
-        rf"{_UNIT}: A process of this unit has been killed by the OOM": lambda unit: ev.UnitKilled(
-            unit, ev.Killer.KERNEL, by_systemd=True
+        rf"{_UNIT}: (?:A process of this unit has been killed by the|The kernel) OOM": lambda unit: (
+            ev.UnitKilled(unit, ev.Killer.KERNEL, by_systemd=True)
         ),
         rf"{_UNIT}: systemd-oomd killed ": lambda unit: ev.UnitKilled(unit, ev.Killer.OOMD, by_systemd=True),
-        r"Killed (/\S{1,1000}) due to (?:memory|swap)": lambda cgroup: ev.UnitKilled(
-            cgroup, ev.Killer.OOMD, by_systemd=False
+        rf"{_UNIT}: Failed with result 'oom-kill'": ev.UnitFailed,
+        r"(?:Killed|Marked) (/\S{1,1000}) (?:for killing )?due to (?:memory|swap)": lambda cgroup: (
+            ev.UnitKilled(cgroup, ev.Killer.OOMD, by_systemd=False)
         ),
         rf'sending SIG(?:TERM|KILL) to process <int> (?:uid <int> )?"{_COMM}":'
         r"(?:.{0,60}?VmRSS <int> MiB)?": (

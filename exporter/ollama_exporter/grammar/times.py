@@ -11,7 +11,8 @@ _UNIX = re.compile(r"\d{10}\.\d+")
 
 def iso_time(text: str) -> float | None:
     try:
-        return datetime.fromisoformat(text).timestamp()
+        moment = datetime.fromisoformat(text)
+        return moment.timestamp() if 1970 <= moment.year < 9000 else None
     except (ValueError, OverflowError):
         return None
 

@@ -3,22 +3,18 @@
 import contextlib
 import json
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
+
+import httpx
 
 from ollama_exporter import __version__
 from ollama_exporter.errors import SourceError
 from ollama_exporter.grammar.access import OWN_ADDRESS
 from ollama_exporter.sources.endpoint import Endpoint
 from ollama_exporter.units import MIB, printable
-
-# httpx loads its command-line client, and with it click, rich and pygments, wherever they are installed.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-
-import httpx  # noqa: E402
 
 TIMEOUT = 5.0
 MAX_REPLY = 4 * MIB

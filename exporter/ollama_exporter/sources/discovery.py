@@ -60,7 +60,7 @@ class Census:
                     suspects[pid] = Suspect(
                         process, process.ppid(), process.uids().real, tuple(process.cmdline())
                     )
-            except (OSError, psutil.Error):
+            except (OSError, psutil.Error, IndexError):  # It ended, perhaps in the middle of a read.
                 continue
         self.suspects = suspects
 

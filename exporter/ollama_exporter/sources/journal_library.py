@@ -1,6 +1,7 @@
 """The journal through systemd-python. Its underscore calls are ten times as fast as iterating."""
 
 import contextlib
+import os
 import select
 import time
 from collections.abc import Iterator, Sequence
@@ -50,7 +51,7 @@ class Library:
     def follow(self, matches: Sequence[Match], after: str | None) -> Iterator[tuple[LogBatch, str]]:
         while True:
             with self._reader(matches, after, watching=True) as reader:
-                count = 0
+                count, sizes = 0, _mapped_sizes()
                 while count < _ENTRIES_PER_READER:
                     batch, cursor = self._batch(reader, None)
                     size = len(batch.entries) + len(batch.access_lines) + batch.too_long
@@ -60,7 +61,7 @@ class Library:
                     if size < _BATCH:
                         select.select([reader], [], [])
                         time.sleep(_GATHER)
-                        if reader.process() == _reader.INVALIDATE:
+                        if _has_shrunk(sizes) or reader.process() == _reader.INVALIDATE:
                             break
 
     def _step_back(self, matches: Sequence[Match], cursor: str, count: int) -> str | None:
@@ -120,6 +121,28 @@ class Library:
             raise SourceError(
                 f"cannot read the journal: {error}; find the damaged file with `journalctl --verify`"
             ) from None
+
+
+def _mapped_sizes() -> dict[int, int]:
+    """The size of each journal file that this process has open, by descriptor."""
+    sizes = {}
+    for link in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(OSError):
+            if link.readlink().suffix.startswith(".journal"):
+                sizes[int(link.name)] = link.stat().st_size
+    return sizes
+
+
+def _has_shrunk(sizes: dict[int, int]) -> bool:
+    """libsystemd maps its files, and reading past the new end of a truncated one would be a SIGBUS."""
+    for descriptor, before in sizes.items():
+        try:
+            sizes[descriptor] = os.fstat(descriptor).st_size
+        except OSError:  # libsystemd has closed a damaged file.
+            return True
+        if sizes[descriptor] < before:
+            return True
+    return False
 
 
 def _field(get: Any, name: str) -> bytes:

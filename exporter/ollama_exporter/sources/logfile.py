@@ -16,13 +16,15 @@ from ollama_exporter.sources.readings import LogBatch
 from ollama_exporter.units import MIB
 
 BACKLOG = 256 * MIB
-PAUSE = 0.5  # seconds between looks at a file
+PAUSE = 0.5  # seconds between looks at a quiet file
 ROTATION_GRACE = 2.0  # seconds for which the path may be missing
 HISTORY_PAUSE = 1.5  # A pipe that is silent for this long has delivered its history.
+HISTORY_TIME = 5.0  # After this long, any pause will do: a busy server never makes a long one.
 
 _START = b"server config"  # in the first line that a server logs
 _HEAD = 4 * CHUNK  # bytes within which it has said all about itself
 _SEARCH_STEP = 4 * CHUNK
+_BRIEF_PAUSE = 0.02
 _FINGERPRINT = 256
 _GZIP = b"\x1f\x8b"
 
@@ -107,11 +109,13 @@ class LogFile:
         try:
             if self._path.suffix == ".gz":
                 yield from self._read_archive()
-            caught_up, missing_since = False, None
+            caught_up, missing_since, pause = False, None, PAUSE
             while True:
                 # A writer that was not told of the rotation goes on writing to the old file.
                 for file in filter(None, (self._rotated, self._current)):
-                    yield from file.drain()
+                    for batch in file.drain():
+                        pause = PAUSE / 8  # Lines come in bursts.
+                        yield batch
                 try:
                     if not self._current or not os.path.samestat(self._path.stat(), self._current.identity):
                         self._open()
@@ -125,7 +129,8 @@ class LogFile:
                 if not caught_up:
                     caught_up = True
                     yield LogBatch(live=True)
-                time.sleep(PAUSE)
+                time.sleep(pause)
+                pause = min(4 * pause, PAUSE)
         except OSError as error:
             raise unreadable(self._path, error) from None
 
@@ -168,13 +173,14 @@ class LogPipe:
         finally:
             os.close(descriptor)
         raise SourceError(
-            f"the log on {self._path if named else 'standard input'} has ended; restart its writer"
+            f"the log on {self._path if named else 'standard input'} has ended; start again, or follow a file"
         )
 
     def _read(self, descriptor: int) -> Iterator[LogBatch]:
-        lines = Lines()
+        lines, began = Lines(), time.monotonic()
         while True:
-            if not self._live and not select.select([descriptor], [], [], HISTORY_PAUSE)[0]:
+            pause = HISTORY_PAUSE if time.monotonic() - began < HISTORY_TIME else _BRIEF_PAUSE
+            if not self._live and not select.select([descriptor], [], [], pause)[0]:
                 self._live = True
                 yield LogBatch(live=True)
             if not (chunk := os.read(descriptor, CHUNK)):

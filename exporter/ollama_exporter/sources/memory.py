@@ -1,6 +1,7 @@
 """The memory that Ollama may use: the host's, or less if a cgroup above it has a limit."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,7 +34,8 @@ _FULL_STALL = re.compile(r"^full .*total=(\d+)", re.MULTILINE)
 class Memory:
     def __init__(self, procfs_root: Path, cgroupfs: Path, unit: str) -> None:
         self._procfs, self._cgroupfs, self._unit = str(procfs_root), str(cgroupfs), unit
-        self._layout = _V1 if (cgroupfs / "memory" / _V1.usage).exists() else _V2
+        self._layout = _V1 if os.access(cgroupfs / "memory" / _V1.usage, os.F_OK) else _V2
+        self._had_own_stall = False
 
     def read(self, server: ServerProcess | None) -> MemoryReading:
         # One read, where psutil would parse this file twice and vmstat as well.
@@ -53,13 +55,13 @@ class Memory:
         for group in groups:
             if (cap := self._limit(group)) and cap < host:
                 limit, available = min(limit, cap), min(available, max(0, cap - self._held(group)))
-        stalled = self._stalled([f"{groups[0]}/memory.pressure", f"{self._procfs}/pressure/memory"])
+        stalled = self._stalled(groups)
         return MemoryReading(
             limit, available, limit < host, stalled, (swap or 0) - (swap_free or 0), swap or 0
         )
 
     def unit_is_running(self) -> bool:
-        return Path(f"{self._cgroupfs}{self._layout.mount}/system.slice/{self._unit}").exists()
+        return os.access(f"{self._cgroupfs}{self._layout.mount}/system.slice/{self._unit}", os.F_OK)
 
     def _ancestry(self, server: ServerProcess | None) -> Iterator[str]:
         """The server's cgroup and those above it. A container sees its own as the root."""
@@ -100,9 +102,18 @@ class Memory:
             return 0  # The unit stopped between two reads.
         return max(0, usage - sum(procfs.number(stat, key) or 0 for key in self._layout.reclaimable))
 
-    def _stalled(self, paths: list[str]) -> float | None:
-        for path in paths:
-            with contextlib.suppress(OSError):
-                if stall := _FULL_STALL.search(procfs.read(path)):
-                    return int(stall[1]) / 1e6
+    def _stalled(self, groups: list[str]) -> float | None:
+        """While a unit restarts it has no cgroup, and the host's much larger total must not stand in."""
+        # Only the host's root cgroup has no memory.current.
+        is_own = os.access(f"{groups[0]}/{_V2.usage}", os.F_OK)
+        own = _full_stall(f"{groups[0]}/memory.pressure") if is_own else None
+        self._had_own_stall |= own is not None
+        return own if self._had_own_stall else _full_stall(f"{self._procfs}/pressure/memory")
+
+
+def _full_stall(path: str) -> float | None:
+    try:
+        stall = _FULL_STALL.search(procfs.read(path))
+    except OSError:
         return None
+    return int(stall[1]) / 1e6 if stall else None

@@ -1,11 +1,13 @@
 """The server's process and its runners. Everything read here is open to an unprivileged user."""
 
 import os
+import time
 from collections.abc import Hashable
 from pathlib import Path
 
 import psutil
 
+from ollama_exporter.errors import SourceError
 from ollama_exporter.sources import procfs
 from ollama_exporter.sources.discovery import Census, Suspect, choose_server
 from ollama_exporter.sources.readings import ProcessReading, RunnerProcess, ServerProcess
@@ -45,10 +47,14 @@ class Processes:
 
     def _find(self, answering: bool, loaded: frozenset[str], afresh: bool) -> None:
         self._polls_to_census = CENSUS_EVERY
-        self._census.update(afresh)
+        try:
+            self._census.update(afresh)
+        except (OSError, IndexError):  # psutil raises the second for a directory with no process
+            raise SourceError(f"cannot list the processes in {self._root}; check --path.procfs") from None
         if self._server and not self._stat(self._server.pid):
             self._server, self._proven = None, False
-        if not self._proven:
+        servers = [pid for pid, suspect in self._census.suspects.items() if suspect.is_server]
+        if not self._server or not (self._proven or servers == [self._server.pid]):
             found, self._proven = choose_server(
                 self._census, self._root, self._port, self._unit, answering, loaded
             )
@@ -106,6 +112,7 @@ class Processes:
                     pid=pid,
                     command=suspect.command,
                     abandoned=not server or int(stat[_PARENT]) != server.pid,
+                    age=time.clock_gettime(time.CLOCK_BOOTTIME) - int(stat[_START_TIME]) / _TICKS,
                     resident=procfs.number(status, "VmRSS") or 0,
                     anonymous=procfs.number(status, "RssAnon") or 0,
                     swap=procfs.number(status, "VmSwap") or 0,

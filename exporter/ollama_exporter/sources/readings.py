@@ -62,6 +62,7 @@ class RunnerProcess(NamedTuple):
     pid: int
     command: tuple[str, ...]
     abandoned: bool  # its server is gone
+    age: float  # seconds
     resident: int
     anonymous: int
     swap: int

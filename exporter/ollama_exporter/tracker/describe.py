@@ -6,7 +6,7 @@ from ollama_exporter import sizing
 from ollama_exporter.forecast import Forecast, forecast
 from ollama_exporter.grammar.events import Holds, ServerSettings
 from ollama_exporter.snapshot import Budget, Configured, LoadedModel, Server
-from ollama_exporter.sources.readings import Card, Observation
+from ollama_exporter.sources.readings import Card, Installed, Observation
 from ollama_exporter.tracker.load import Load
 from ollama_exporter.tracker.residents import Resident
 from ollama_exporter.versions import CLAMPS_CONTEXT, parse_version
@@ -67,26 +67,32 @@ def describe(
     resident: Resident,
     seen: Observation,
     server: Server,
-    on_disk: int | None,
+    installed: Installed | None,
     budget: Budget | None,
     last_answer: float | None,
 ) -> LoadedModel:
     """`last_answer` is when any request last finished: 0 for never, None if the log is not seen."""
     listed, card, process, load, faults_per_second = resident
     facts, settings = load.facts, server.settings
+    # Once a model is created anew, what Ollama shows under its name is no longer what is loaded.
+    replaced = bool(installed and installed.digest != listed.digest)
+    on_disk = installed.size if installed else None
     applied = applied_settings(card, load, server) if card else None
     unsized = card.model.unsizable if card else "its metadata could not be read"
     unsized = unsized or (None if applied else "its context is not known")
     sized = forecast_for(card, applied, load, server, on_disk) if card and applied and not unsized else None
-    configured = configured_context(card, server) if card else None
+    configured = configured_context(card, server) if card and not replaced else None
     if configured and facts.context_reduced and facts.context:
         configured = configured._replace(tokens=facts.context)
 
     runner_up = bool(process) if seen.processes and seen.processes.server and (card or process) else None
     alive = runner_up is not False
-    wanted_type = settings.kv_cache_type if settings else None
-    dropped_type = applied and applied.kv_cache_type == "f16" != wanted_type and not load.embedding
-    forced = bool(settings and applied and (settings.parallel or 1) > applied.parallel == 1)
+    wanted_type = settings.kv_cache_type if settings and not load.embedding else None
+    ignored_type = (
+        wanted_type if applied and applied.kv_cache_type == "f16" and wanted_type != "f16" else None
+    )
+    wanted_slots = (settings.parallel or 1) if settings and not load.embedding else 1
+    forced = bool(applied and applied.parallel == 1 and wanted_slots > 1)
     settings_known = bool(facts.parallel and facts.kv_cache_type) or settings is not None
     has_prompt_cache = alive and facts.runner is sizing.Runner.LLAMA_SERVER
     return LoadedModel(
@@ -96,10 +102,10 @@ def describe(
         trained_context=facts.trained_context,
         configured=configured,
         applied=applied,
-        ignored_cache_type=load.ignored_cache_type or (wanted_type if dropped_type else None),
-        parallel_forced=facts.parallel_forced or (forced and not load.embedding if settings else None),
+        ignored_cache_type=load.ignored_cache_type or ignored_type,
+        parallel_forced=facts.parallel_forced or (forced if settings else None),
         weights=load.by_device(Holds.WEIGHTS) if alive else {},
-        cache=load.by_device(Holds.CACHE) if alive and load.finished else {},
+        cache=load.by_device(Holds.CACHE) if alive and (load.finished or load.registered) else {},
         gpu_ratio=_gpu_ratio(resident),
         forecast=sized,
         unsized=unsized,

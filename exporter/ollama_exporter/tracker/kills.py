@@ -16,7 +16,8 @@ from ollama_exporter.tracker.victims import Verdict, Victims
 NOTICE_WAIT = 2.0  # seconds that systemd's notice waits for the kernel's report, which says more
 _SAME_INCIDENT = 15.0
 _SAME_PROCESS = 60.0
-_LOOK_BACK = 64  # kills, and loads
+_STOP_TIMEOUT = 100.0  # systemd's default, and a little
+_LOOK_BACK = 64
 _BY_THE_KERNEL = (ev.Killer.KERNEL, ev.Killer.CGROUP)
 
 
@@ -29,15 +30,16 @@ class Kill:
     load: Load | None = None
     noticed: bool = False  # systemd has reported it
     confirmed: bool = False  # so has the killer itself
+    unit_failed: bool = False
     seen: float = field(default_factory=time.monotonic)
 
     @property
     def ours(self) -> bool:
         return self.verdict is not Verdict.OTHER
 
-    def frozen(self) -> PastKill:
+    def frozen(self, loads: Loads) -> PastKill:
         pid, comm, resident = (v.pid, v.comm, v.resident) if (v := self.victim) else (None, None, None)
-        presumed, load = self.verdict is Verdict.PRESUMED, self.load.frozen() if self.load else None
+        presumed, load = self.verdict is Verdict.PRESUMED, loads.frozen(self.load) if self.load else None
         return PastKill(self.at.time, self.ours, presumed, self.killer, pid, comm, resident, load)
 
 
@@ -66,6 +68,8 @@ class Kills:
                 self._process_killed(event)
             case ev.UnitKilled():
                 self._unit_killed(event)
+            case ev.UnitFailed(unit):
+                self._unit_failed(unit)
 
     def settle(self, seen_before: float) -> None:
         """Counts the notices that no report has followed."""
@@ -132,6 +136,19 @@ class Kills:
             if len(self.waiting) > _LOOK_BACK:
                 self._count(self.waiting.pop(0))
 
+    def _unit_failed(self, unit: str) -> None:
+        """The last resort, for a systemd that words its notice in a way we do not know."""
+        if not self._victims.holds_ollama(unit):
+            return
+        if not self._causes():
+            self._unit_killed(ev.UnitKilled(unit, ev.Killer.KERNEL, by_systemd=True))
+        for kill in self._causes():
+            kill.unit_failed = True
+
+    def _causes(self) -> list[Kill]:
+        kills = (kill for kill in (*self.waiting, *self._recent()) if kill.ours and not kill.unit_failed)
+        return [kill for kill in kills if self._near(kill, _STOP_TIMEOUT)]
+
     def _is_same_incident(self, known: Kill, notice: Kill) -> bool:
         by_oomd = notice.killer is ev.Killer.OOMD
         same_killer = known.killer is ev.Killer.OOMD if by_oomd else known.killer in _BY_THE_KERNEL
@@ -168,7 +185,9 @@ class Kills:
     def _loading(self) -> Load | None:
         """The load that was under way at the time. Its failure can be logged before the kill is."""
         now = self._moment.exact
-        for load in islice(reversed(self._loads.history), _LOOK_BACK):
+        for load in self._loads.recent():
+            if not self._is_comparable(load):
+                break
             if now and load.started and load.started > now + 1:
                 continue
             if load is self._loads.open:
@@ -177,13 +196,16 @@ class Kills:
             return load if recent and not load.finished and not load.refused else None
         return None
 
+    def _is_comparable(self, load: Load) -> bool:
+        """An undated kill can be placed only among the loads of its own log."""
+        return bool(self._moment.exact) or load.log in (None, self._moment.log)
+
     def _blame(self, kill: Kill) -> None:
         if not kill.ours:
             return
         now = self._moment.exact
-        resident = [
-            r for r in self._loads.resident.values() if not (now and r.started and r.started > now + 1)
-        ]
+        at_the_time = self._loads.resident_at(now) if now else self._loads.resident.values()
+        resident = list(filter(self._is_comparable, at_the_time))
         if kill.victim and (by_pid := [load for load in resident if load.pid == kill.victim.pid]):
             kill.load = by_pid[0]
             return

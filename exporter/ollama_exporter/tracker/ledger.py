@@ -9,7 +9,7 @@ from ollama_exporter.history import WINDOW, Spell, Trouble
 from ollama_exporter.names import UNKNOWN
 from ollama_exporter.snapshot import Count, Cut, ModelTally
 from ollama_exporter.tracker.buckets import FILL_RATIOS, Buckets
-from ollama_exporter.tracker.load import Load
+from ollama_exporter.tracker.load import Load, Shape
 from ollama_exporter.tracker.moment import Moment
 
 MAX_REMOVED = 64  # models that are no longer installed, but keep their counters
@@ -74,17 +74,17 @@ class Ledger:
         self._moment, self._windowed = moment, windowed
         self._named: dict[str, Tally] = {}
         self._present: tuple[str, ...] = ()
-        self.unnamed: dict[str, Tally] = {}
+        self.unnamed: dict[Shape, Tally] = {}
 
     def of(self, load: Load | None) -> Tally:
         """The tally to change for a load, or for a line that fits none."""
-        if not load or load.model or not (weights := load.facts.weights):
+        if not load or load.model or not (shape := load.shape):
             return self.named((load and load.model) or UNKNOWN)
-        if weights not in self.unnamed:
+        if shape not in self.unnamed:
             if len(self.unnamed) >= _MAX_UNNAMED:
                 self.name(next(iter(self.unnamed)), UNKNOWN)
-            self.unnamed[weights] = Tally()
-        return self.unnamed[weights]
+            self.unnamed[shape] = Tally()
+        return self.unnamed[shape]
 
     def named(self, model: str) -> Tally:
         # Moved to the end, so that the one unused for longest is the first to be forgotten.
@@ -106,8 +106,8 @@ class Ledger:
             tally.spells = {old: spell for old, spell in tally.spells.items() if _is_current(old[1], now)}
         tally.extend(key, Spell(1, value, value, context, when))
 
-    def name(self, weights: str, model: str) -> None:
-        if waiting := self.unnamed.pop(weights, None):
+    def name(self, shape: Shape, model: str) -> None:
+        if waiting := self.unnamed.pop(shape, None):
             self.named(model).absorb(waiting)
 
     def set_present(self, models: Iterable[str]) -> None:

@@ -2,8 +2,9 @@
 
 import time
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ollama_exporter.grammar.events import HOST, Failure, Holds, LoadFacts, LoadTrouble
+from ollama_exporter.grammar.events import HOST, Buffer, Failure, Holds, LoadFacts, LoadTrouble
 from ollama_exporter.history import PastLoad
 from ollama_exporter.sizing import Runner
 from ollama_exporter.units import GIB
@@ -12,14 +13,23 @@ Placement = dict[tuple[Holds, str], int]
 
 # Token embeddings stay in host memory even when every layer is offloaded.
 _EMBEDDINGS_SIZE, _EMBEDDINGS_SHARE = 1.5 * GIB, 0.1
-_MAX_DEVICES = 64
+_MAX_BUFFERS = 128
+
+
+class Shape(NamedTuple):
+    """All that the log has to tell models apart. Names that share weights mostly differ in context."""
+
+    weights: str
+    context: int | None
 
 
 @dataclass(eq=False, slots=True)
 class Load:
     facts: LoadFacts
     started: float | None
+    log: str | None = None
     announced: bool = False  # Its first line is in the log.
+    registered: bool = False  # The scheduler counts it as loaded, ready or not.
     model: str | None = None
     embedding: bool = False
     pid: int | None = None
@@ -32,6 +42,7 @@ class Load:
     trouble: LoadTrouble | None = None
     suspected: bool = False  # of being the victim of a kill
     ended: float | None = None
+    left: float | None = None  # when the log showed that it was resident no more
     finished: bool = False
     seconds: float | None = None
     context_changed: bool = False
@@ -42,9 +53,41 @@ class Load:
     changed_at: float = field(default_factory=time.monotonic)
     gone_at: float | None = None
 
-    def place(self, placement: Placement, holds: Holds, device: str, size: int) -> None:
-        if (holds, device) in placement or len(placement) < _MAX_DEVICES:
-            placement[holds, device] = size
+    @property
+    def shape(self) -> Shape | None:
+        return Shape(self.facts.weights, self.facts.context) if self.facts.weights else None
+
+    @property
+    def has_allocated(self) -> bool:
+        by_command_line = self.facts.runner is Runner.LLAMA_SERVER and self.announced
+        return bool(self.buffers or self.facts.n_ctx or (self.facts.total_context and not by_command_line))
+
+    def is_built_again_by(self, facts: LoadFacts) -> bool:
+        """Whether these facts are about another context than the one that it has built."""
+        committed_again = facts.total_context and self.facts.allocated_context
+        return not self.in_draft and bool(
+            committed_again or (self.facts.n_ctx and (facts.n_ctx or facts.layers_total))
+        )
+
+    def learn(self, facts: LoadFacts) -> None:
+        # A draft model's lines follow the main context's, and look just like them.
+        self.in_draft |= bool(self.facts.n_ctx and (facts.has_draft or facts.n_ctx))
+        if self.in_draft:
+            facts = LoadFacts(has_draft=facts.has_draft, prompt_cache_limit=facts.prompt_cache_limit)
+        elif self.facts.total_context and not facts.total_context:
+            facts = facts._replace(parallel=self.facts.parallel or facts.parallel)
+        self.facts = self.facts.updated(facts)
+
+    def place(self, buffer: Buffer) -> None:
+        holds, device, size, from_llama_cpp = buffer
+        if len(self.buffers) + len(self.summary) > _MAX_BUFFERS:
+            return
+        if not from_llama_cpp:
+            if self.summary_ended:
+                self.summary, self.summary_ended = {}, False
+            self.summary[holds, device] = size
+        elif size and not (self.in_draft and holds is Holds.CACHE):
+            self.buffers[holds, device] = size + self.buffers.get((holds, device), 0)
 
     def by_device(self, holds: Holds) -> dict[str, int]:
         allocated = self.buffers or self.facts.runner is Runner.LLAMA_CPP

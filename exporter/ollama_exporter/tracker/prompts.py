@@ -71,7 +71,7 @@ class Prompts:
         fitting = [load for load in self._loads.resident.values() if fits(load)]
         # A poll can see a model go before its last lines have been read.
         fitting = [load for load in fitting if load.gone_at is None] or fitting
-        if not fitting and (loading := self._loads.open) and not loading.failure and fits(loading):
+        if not fitting and (loading := self._loads.loading) and fits(loading):
             return loading  # The line that ends its load was lost.
         return fitting[0] if len(fitting) == 1 else None
 

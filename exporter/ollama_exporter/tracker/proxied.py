@@ -24,7 +24,6 @@ GENERATING = (
 )
 EMBEDDING = ("/api/embed", "/v1/embeddings")
 
-_RENDERS_UNTRUNCATED: versions.Version = (0, 12, 6)
 _MAX_WAITING = 1024
 _ECHO_SECONDS = 10.0  # for which the log may still show a truncation that the proxy is counting
 
@@ -104,7 +103,7 @@ class Proxied:
             if api.version:
                 # A build that calls itself 0.0.0 could be of any age, and an old one would generate.
                 version = versions.parse_version(api.version)
-                self.can_render = _RENDERS_UNTRUNCATED <= version < versions.NEWEST
+                self.can_render = versions.RENDERS_UNTRUNCATED <= version < versions.NEWEST
         for name, resident in self._residents.items():
             for endpoint in EMBEDDING if resident.load.embedding else GENERATING:
                 self._route(Flight(name, endpoint))

@@ -7,11 +7,10 @@ from typing import NamedTuple
 from ollama_exporter import versions
 from ollama_exporter.grammar.command import parse_command
 from ollama_exporter.grammar.events import LoadFacts
-from ollama_exporter.names import UNKNOWN
 from ollama_exporter.sizing import Runner
 from ollama_exporter.sources.readings import ApiReading, Card, Listed, Observation, RunnerProcess
 from ollama_exporter.tracker.ledger import Ledger
-from ollama_exporter.tracker.load import Load
+from ollama_exporter.tracker.load import Load, Shape
 from ollama_exporter.tracker.loads import Loads
 
 NAME_WAIT = 60.0  # seconds that a count waits for its model's name, as while Ollama restarts
@@ -39,10 +38,11 @@ class Residents:
         self._ledger, self._loads = ledger, loads
         self._last_answered: float | None = None
         self._previous: Observation | None = None
-        self._unlisted: dict[int, tuple[float, bool]] = {}  # by PID: since when, and whether it was listed
+        self._unlisted: dict[int, float] = {}  # by PID, since when
         self.current: list[Resident] = []
         self.orphans: list[RunnerProcess] = []
         self.needs_search = False
+        self.doubts_a_runner = False
 
     def observe(self, seen: Observation, replaying: bool, log_visible: bool) -> None:
         """While the backlog is being read, the log's loads are not yet the current ones."""
@@ -117,8 +117,8 @@ class Residents:
 
     def _logged_load(self, polled: LoadFacts) -> Load | None:
         # Older servers list a model while it is still loading.
-        loading = self._loads.open
-        if loading and not loading.failure and loading.facts.weights == polled.weights:
+        loading = self._loads.loading
+        if loading and loading.facts.weights == polled.weights:
             return loading
         return self._loads.resident.get(polled.weights)
 
@@ -143,49 +143,47 @@ class Residents:
         runners = seen.processes.runners if seen.processes else ()
         listed = {resident.process.pid for resident in self.current if resident.process}
         identified = seen.api and all(resident.process or resident.card for resident in self.current)
-        loading = self._loads.open.facts.port if self._loads.open and not self._loads.open.failure else None
-        self._unlisted = {
-            runner.pid: self._unlisted.get(runner.pid, (seen.began, runner.pid in was_listed))
-            for runner in runners
-            if identified and runner.pid not in listed and not (loading and loading == _port(runner))
-        }
+        loading = self._loads.loading
         # A runner is missing from the API while it loads, which only the log can tell from being lost.
-        never_listed = _LOG_DELAY if log_visible else _LOAD_TIMEOUT
-        overdue = {
-            pid
-            for pid, (since, once_listed) in self._unlisted.items()
-            if seen.began - since >= (_UNLOAD_TIME if once_listed else never_listed)
+        youth = _LOG_DELAY if log_visible else _LOAD_TIMEOUT
+        self._unlisted = {
+            runner.pid: self._unlisted.get(runner.pid, seen.began)
+            for runner in runners
+            if identified
+            and runner.pid not in listed
+            and not (loading and loading.facts.port == _port(runner))
+            and (runner.pid in was_listed or runner.pid in self._unlisted or runner.age > youth)
         }
+        overdue = {pid for pid, since in self._unlisted.items() if seen.began - since >= _UNLOAD_TIME}
         self.orphans = [runner for runner in runners if runner.abandoned or runner.pid in overdue]
+        self.doubts_a_runner = len(overdue) < len(self._unlisted)
 
     def _name_the_departed(self, seen: Observation) -> None:
         """A model that died or was unloaded between two polls is found among the installed ones."""
-        loads = {load.facts.weights: load for load in self._loads.history}
         self.needs_search = False
-        for weights, tally in list(self._ledger.unnamed.items()):
-            load = loads.get(weights)
-            if load and ((load is self._loads.open and not load.suspected) or load.changed_at > seen.began):
+        if not self._ledger.unnamed:
+            return
+        unpolled = {load.shape for load in self._loads.history if load.changed_at > seen.began}
+        if (loading := self._loads.loading) and not loading.suspected:
+            unpolled.add(loading.shape)
+        away = self._last_answered is None or seen.began - self._last_answered > NAME_WAIT
+        for shape, tally in list(self._ledger.unnamed.items()):
+            if shape in unpolled:
                 continue
-            away = self._last_answered is None or seen.began - self._last_answered > NAME_WAIT
             if seen.api and seen.api.searched:
-                model = self._installed_name(seen.api, weights, load)
+                self._loads.name_shape(shape, self._installed_name(seen.api, shape))
             elif away or seen.began - tally.since > NAME_WAIT:
-                model = self._loads.last_names.get(weights)
+                self._loads.name_shape(shape, self._loads.last_name(shape))
             else:
                 self.needs_search = True
-                continue
-            if model:
-                self._loads.name_weights(weights, model)
-            else:
-                self._ledger.name(weights, UNKNOWN)
 
-    def _installed_name(self, api: ApiReading, weights: str, load: Load | None) -> str | None:
+    def _installed_name(self, api: ApiReading, shape: Shape) -> str | None:
         cards = {m.name: card for m in api.installed if (card := api.cards.get(m.digest))}
-        names = [name for name, card in cards.items() if card.weights == weights]
-        if len(names) > 1 and load:
-            by_context = [name for name in names if cards[name].num_ctx == load.facts.context]
+        names = [name for name, card in cards.items() if card.weights == shape.weights]
+        if len(names) > 1 and shape.context:
+            by_context = [name for name in names if cards[name].num_ctx == shape.context]
             names = by_context or [name for name in names if not cards[name].num_ctx] or names
-        last = self._loads.last_names.get(weights)
+        last = self._loads.last_name(shape)
         return names[0] if len(names) == 1 else last if not names or last in names else None
 
 

@@ -9,6 +9,7 @@ from ollama_exporter.tracker.bounded import remember
 
 _SHARED_NAMES = ("llama-server", "llama-quantize")  # Most processes so named are not Ollama's.
 _CONTAINER = re.compile(r"docker|containerd|kubepods|libpod|crio|lxc")
+_USUAL_UNITS = re.compile(r"(?:ollama(?:@.*|[-_]?(?:gpu)?\d+)?|snap\.ollama\..*)\.service")
 _ABOVE_NAMESPACE = re.compile(r"^(?:/\.\.)+")
 _FIRST_LOGIN_UID = 1000
 _UNMAPPED_UID = 65534  # Under PrivateUsers=, /proc shows every other user as this one.
@@ -46,10 +47,7 @@ class Victims:
 
     def holds_ollama(self, unit_or_cgroup: str) -> bool:
         parts = unit_or_cgroup.split("/")
-        renamed = any(
-            "ollama" in part and part.endswith(".service") and "exporter" not in part for part in parts
-        )
-        return self._unit in parts or (self._saved_log and renamed)
+        return self._unit in parts or (self._saved_log and any(map(_USUAL_UNITS.fullmatch, parts)))
 
     def is_above_ollama(self, cgroup: str) -> bool:
         return any(f"{own}/".startswith(f"{cgroup}/") for own in self._cgroups)

@@ -10,7 +10,7 @@ from ollama_exporter import __version__
 from ollama_exporter.findings import Case, blind_spots, examine
 from ollama_exporter.findings.case import identity, title
 from ollama_exporter.history import History
-from ollama_exporter.snapshot import LoadedModel, Snapshot
+from ollama_exporter.snapshot import Count, LoadedModel, ModelTally, Snapshot
 from ollama_exporter.units import format_bytes, format_duration, format_tokens
 from ollama_exporter.web.page_charts import context_bar, curve, memory_bar
 
@@ -61,13 +61,38 @@ def _events(history: History) -> Iterator[_Event]:
         )
 
 
-def _card(model: LoadedModel, snapshot: Snapshot) -> dict[str, object]:
+class _Traffic(NamedTuple):
+    prompt: int
+    generated: int
+    speed: float | None
+
+
+def _traffic(model: str, snapshot: Snapshot) -> _Traffic | None:
+    """Since the exporter started. The log sees every request, so the proxy only stands in for it."""
+    counts = snapshot.tallies.get(model, ModelTally()).counts
+    if generated := int(counts.get(Count.GENERATED_TOKENS, 0)):
+        seconds = counts.get(Count.GENERATION_SECONDS)
+        return _Traffic(
+            int(counts.get(Count.PROMPT_TOKENS, 0)), generated, generated / seconds if seconds else None
+        )
+    usages = [route.usage for (name, _), route in snapshot.proxy.routes.items() if name == model]
+    timed = [usage for usage in usages if usage.generation_seconds]  # Only the native API gives times.
+    seconds = sum(usage.generation_seconds or 0 for usage in timed)
+    speed = sum(usage.generated_tokens or 0 for usage in timed) / seconds if seconds else None
+    prompt = sum(usage.prompt_tokens or 0 for usage in usages)
+    return _Traffic(prompt, sum(usage.generated_tokens or 0 for usage in usages), speed) if prompt else None
+
+
+def _card(model: LoadedModel, case: Case) -> dict[str, object]:
+    snapshot = case.snapshot
     limit = snapshot.memory.limit if snapshot.memory else None
     return {
         "model": model,
         "context": context_bar(model),
         "memory": memory_bar(model, limit),
         "curve": curve(model),
+        "requester": case.requester(model),
+        "traffic": _traffic(model.name, snapshot),
     }
 
 
@@ -80,7 +105,7 @@ def render(snapshot: Snapshot, history: History, unit: str, ollama_url: str, met
         findings=findings,
         problems=[finding for finding in findings if finding.severity != "info"],
         unseen=blind_spots(case),
-        cards=[_card(model, snapshot) for model in snapshot.models],
+        cards=[_card(model, case) for model in snapshot.models],
         events=sorted(_events(history), reverse=True)[:_EVENTS_SHOWN],
         ago=lambda when: case.when(when).strip(),
         ollama_url=ollama_url,
