@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PROGRAMS := .cache/programs
 
-.PHONY: run test lint docs deb test-system programs clean
+.PHONY: run test lint bench docs deb test-system programs clean
 
 run: $(VENV)/.run
 	@exec $(BIN)/ollama-exporter $(ARGS)
@@ -16,7 +16,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-docs: $(VENV)/.run
+bench: $(VENV)/.dev $(PROGRAMS)/ollama-0.24.0
+	$(BIN)/python -m tests.bench $(ARGS)
+
+docs: $(VENV)/.dev
+	$(BIN)/python -m dashboards.generator
 	$(BIN)/python -m ollama_exporter.metrics.reference > docs/metrics.md
 
 deb:

@@ -1,0 +1,61 @@
+"""How long a person waits."""
+
+import contextlib
+import subprocess
+import time
+from statistics import median
+
+from tests.bench.logs import MODEL, mostly_access
+from tests.bench.measure import Scraper, resident_mib
+from tests.support import lines
+from tests.support.exporter import COMMAND, ENV, exporter
+from tests.support.fake_ollama import fake_ollama
+
+GIGABYTE = 10**9
+
+
+def timed(*arguments):
+    """Seconds and peak MiB."""
+    began = time.perf_counter()
+    peak = 0
+    with subprocess.Popen([*COMMAND, *map(str, arguments)], env=ENV, stdout=subprocess.DEVNULL) as process:
+        # The peak that wait4 reports would start from this process's own.
+        while process.poll() is None:
+            with contextlib.suppress(StopIteration):
+                peak = resident_mib(process.pid, "VmHWM")
+            time.sleep(0.005)
+    assert process.returncode in (0, 1)
+    return time.perf_counter() - began, peak
+
+
+def run(home, results):
+    log = home / "server.log"
+    lines.append(log, lines.start(), lines.load(MODEL, 4096), mostly_access(20_000))
+    with fake_ollama() as fake:
+        fake.load(MODEL, 4096)
+        flags = ("--ollama.url", fake.url, "--logs.file", log)
+        for name, arguments in {
+            "--help": ["--help"],
+            "plan": ["plan", MODEL, *flags],
+            "doctor, live": ["doctor", *flags],
+            "doctor, 20,000 saved lines": ["doctor", log],
+        }.items():
+            results.add(name, median(timed(*arguments)[0] for _ in range(5)), "s", at_most=0.5)
+        with exporter(home, *flags) as daemon:
+            page = Scraper(daemon.url, "/")
+            results.add("status page, first view", page.scrape(), "s", at_most=0.5)
+            results.add("status page, later views", page.p50(20), "s", at_most=0.5)
+
+    plain = lines.text(lines.recording("0.32.5-requests").splitlines(), mostly_access(20_000))
+    prefixed = lines.text(f"Jan 02 17:39:14 box ollama[7]: {line}" for line in plain.splitlines())
+    for form, block in (("plain", plain.encode()), ("journalctl's", prefixed.encode())):
+        peaks = []
+        for size in (GIGABYTE // 10, GIGABYTE):
+            with log.open("wb") as file:
+                file.writelines(block for _ in range(size // len(block)))
+            seconds, peak = timed("doctor", log)
+            peaks.append(peak)
+        detail = f"{peaks[1]:.0f} MiB; it takes {seconds:.0f} s"
+        results.add(
+            f"doctor's memory, 1 GB over 100 MB, {form}", peaks[1] / peaks[0], at_most=1.2, detail=detail
+        )

@@ -1,0 +1,86 @@
+"""CPU, memory and scrapes at default settings, beside real Ollama with two models loaded."""
+
+import signal
+import time
+from statistics import median
+
+from tests.bench import peers
+from tests.bench.measure import Scraper, cpu_seconds, resident_mib
+from tests.support import lines
+from tests.support.exporter import exporter
+from tests.support.fake_ollama import LLAMA, fake_ollama
+from tests.support.ollama import real_ollama
+
+MINUTES, SCRAPE_INTERVAL = 2, 15
+VOCABULARY = 260_000
+
+
+def run(home, results):
+    with real_ollama(home / "ollama", OLLAMA_KEEP_ALIVE="1h") as ollama:
+        for name, geometry in (("llama", "llama3.1-8b"), ("gemma", "gemma3-1b")):
+            ollama.create(name, geometry)
+            ollama.generate(name)
+        with (
+            exporter(home, "--ollama.url", ollama.url, "--logs.file", ollama.log) as daemon,
+            peers.node_exporter(home) as node,
+            peers.process_exporter(home) as processes,
+            peers.mtail(home, ollama.log) as mtail,
+        ):
+            daemon.wait_for("runner_up", 2)
+            pids = [daemon.process.pid, node.pid, processes.pid, mtail.pid]
+            scrapers = [Scraper(target.url) for target in (daemon, node, processes, mtail)]
+            ours, *theirs = _cpu_a_minute(pids, scrapers)
+            detail = (
+                f"{ours * 1e3:.1f} ms a minute against {' + '.join(f'{cpu * 1e3:.1f}' for cpu in theirs)}"
+            )
+            results.add("CPU, of the three peers together", ours / sum(theirs), at_most=0.5, detail=detail)
+            detail = f"the three have {sum(map(resident_mib, pids[1:])):.0f} MiB"
+            results.add("RSS in that run", resident_mib(pids[0]), "MiB", at_most=40, detail=detail)
+            _scrapes(daemon, ollama, *scrapers[:2], results)
+    _vocabulary(home, results)
+
+
+def _cpu_a_minute(pids, scrapers):
+    for scraper in scrapers:
+        scraper.scrape()
+    before = list(map(cpu_seconds, pids))
+    for _ in range(MINUTES * 60 // SCRAPE_INTERVAL):
+        time.sleep(SCRAPE_INTERVAL)
+        for scraper in scrapers:
+            scraper.scrape()
+    return [(cpu_seconds(pid) - used) / MINUTES for pid, used in zip(pids, before, strict=True)]
+
+
+def _scrapes(daemon, ollama, ours, node, results):
+    def add(measure, seconds, baseline, bar):
+        detail = f"{seconds * 1e3:.2f} ms against {baseline * 1e3:.1f}"
+        results.add(f"{measure}, of node_exporter's", seconds / baseline, at_most=bar, detail=detail)
+
+    add("repeated scrape", ours.p50(), node.p50(100), 0.04)
+    # Both after a pause, which leaves the processor's caches cold.
+    pairs = []
+    for number in range(15):
+        lines.append(ollama.log, lines.access(took=f"{number}.5s"), lines.cut(4096, 9000 + number))
+        time.sleep(1.1)
+        pairs.append((ours.scrape(), node.scrape()))
+    add("first scrape after a change", *map(median, zip(*pairs, strict=True)), 0.5)
+
+    ollama.process.send_signal(signal.SIGSTOP)
+    daemon.wait_for("up", 0, timeout=30)
+    time.sleep(10.5)  # into the next poll, which hangs too
+    add("repeated scrape, Ollama hung", ours.p50(), node.p50(100), 0.04)
+
+
+def _vocabulary(home, results):
+    tokens = [f"▁token{number}" for number in range(VOCABULARY)]
+    arrays = {"tokens": tokens, "merges": [f"{token} x" for token in tokens], "scores": [-0.5] * VOCABULARY}
+    info = LLAMA | {"llama.attention.head_count_kv": [8] * 32}
+    with fake_ollama() as fake:
+        fake.install(
+            "big:latest", info=info | {f"tokenizer.ggml.{key}": items for key, items in arrays.items()}
+        )
+        fake.load("big:latest", 4096)
+        with exporter(home, "--ollama.url", fake.url) as daemon:
+            daemon.wait_for("model_kv_cache_expected_bytes", 512 << 20)
+            peak = resident_mib(daemon.process.pid, "VmHWM")
+            results.add(f"peak RSS over a {VOCABULARY:,}-token /api/show", peak, "MiB", at_most=40)
