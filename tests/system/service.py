@@ -25,6 +25,8 @@ def configure_ollama(guest, *settings, swap=False):
     guest.run("systemctl daemon-reload; systemctl stop ollama; swapoff -a")
     if swap:
         guest.run("mkswap -q /dev/vdb; swapon /dev/vdb")
+        # From Linux 6.12, huge pages of zeros, as in an unused cache, are dropped instead of swapped.
+        guest.run("echo never >/sys/kernel/mm/transparent_hugepage/enabled")
     guest.run("systemctl start ollama")
     guest.wait_for_ollama()
 

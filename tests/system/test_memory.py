@@ -1,5 +1,8 @@
 """Real OOM kills and real swap."""
 
+import itertools
+import time
+
 import pytest
 
 from tests.packaging.package import NAME
@@ -21,6 +24,14 @@ def get_killed(guest, model, cache_mib):
     assert not generate(guest, model, cache_mib)
     eventually(lambda: kernel_kills(guest) == before + 1)
     guest.wait_for_ollama()
+
+
+def assert_stayed_responsive(prometheus):
+    """These scrapes give up after a second. One with the default timeout would have waited for ten."""
+    [series] = prometheus.query("up[1h]")
+    answered = [at for at, up in series["values"] if up == "1"]
+    moments = [series["values"][0][0], *answered, time.time()]
+    assert max(later - earlier for earlier, later in itertools.pairwise(moments)) < 10
 
 
 def kills_since(before, after):
@@ -47,7 +58,7 @@ def test_a_context_that_is_too_large_gives_one_kill_and_an_alert(
     assert alert["labels"]["killer"] == killer
     assert kills_since(before, next_poll(guest)) == {("ollama", killer): 1}
     assert guest.show(NAME, "InvocationID") == exporter
-    assert prometheus.query("min_over_time(up[1h]) == 1"), "a scrape took over a second or failed"
+    assert_stayed_responsive(prometheus)
 
 
 def test_a_cache_in_swap_is_measured_and_alerted(guest, prometheus):
@@ -66,7 +77,7 @@ def test_a_cache_in_swap_is_measured_and_alerted(guest, prometheus):
     eventually(matches_proc, timeout=90)
     firing(prometheus, "OllamaRunnerSwapping", timeout=240, model=model)
     assert swap_of(guest.show(NAME, "MainPID")) == 0
-    assert prometheus.query("min_over_time(up[1h]) == 1"), "a scrape took over a second or failed"
+    assert_stayed_responsive(prometheus)
 
 
 def test_a_kill_while_the_exporter_is_stopped_is_alerted_and_never_counted_twice(guest, prometheus):

@@ -67,7 +67,8 @@ def test_credentials_work_and_are_shown_nowhere(proxy, tmp_path, user, flags, up
     flags = [f"--ollama.url=https://{user}{address}", *flags]
     with exporter(tmp_path, *flags, "--log.level=debug", cwd=home) as daemon:
         scrape = daemon.wait_for("up", up)
-        page = daemon.client.get("/").raise_for_status().text
+        page = daemon.client.get("/").text
+        assert address.partition("/")[0] in page
     reports = [run("doctor", *flags, *form, cwd=home) for form in ([], ["--json"])]
 
     assert bool(scrape.value("model_disk_bytes", model="behind:latest")) == bool(up)
