@@ -3,9 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 PROGRAMS := .cache/programs
 
-.PHONY: run test lint bench docs deb test-system programs clean
+.PHONY: run test lint bytecode bench docs deb test-system programs clean
 
-run: $(VENV)/.run
+run: $(VENV)/.run bytecode
 	@exec $(BIN)/ollama-exporter $(ARGS)
 
 test: lint
@@ -16,7 +16,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.dev $(PROGRAMS)/ollama-0.24.0
+bench: $(VENV)/.dev bytecode $(PROGRAMS)/ollama-0.24.0
 	$(BIN)/python -m tests.bench $(ARGS)
 
 docs: $(VENV)/.dev
@@ -38,6 +38,10 @@ $(PROGRAMS)/ollama-%:
 
 $(PROGRAMS)/llama.cpp:
 	micromamba create -qy -p $(abspath $@) -c conda-forge 'llama.cpp=*=cpu*'
+
+# An editable install is not compiled, and compiling at each start would double the time it takes.
+bytecode: | $(BIN)/pip
+	@$(BIN)/python -m compileall -q exporter
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -49,13 +49,12 @@ def run(home, results):
     plain = lines.text(lines.recording("0.32.5-requests").splitlines(), mostly_access(20_000))
     prefixed = lines.text(f"Jan 02 17:39:14 box ollama[7]: {line}" for line in plain.splitlines())
     for form, block in (("plain", plain.encode()), ("journalctl's", prefixed.encode())):
-        peaks = []
+        figures = []
         for size in (GIGABYTE // 10, GIGABYTE):
             with log.open("wb") as file:
                 file.writelines(block for _ in range(size // len(block)))
-            seconds, peak = timed("doctor", log)
-            peaks.append(peak)
-        detail = f"{peaks[1]:.0f} MiB; it takes {seconds:.0f} s"
-        results.add(
-            f"doctor's memory, 1 GB over 100 MB, {form}", peaks[1] / peaks[0], at_most=1.2, detail=detail
-        )
+            figures.append(timed("doctor", log))
+        (_, small), (seconds, large) = figures
+        # What grows is the lists of loads and cuts, up to their 10,000 entries.
+        detail = f"{small:.0f} MiB for 100 MB; the gigabyte takes {seconds:.0f} s"
+        results.add(f"doctor's peak RSS for 1 GB, {form}", large, "MiB", at_most=64, detail=detail)

@@ -12,6 +12,8 @@ from ollama_exporter.sources.readings import LogBatch, Origin
 _COLOUR = re.compile(r"(?:\x1b|#033)\[[\d;]{0,20}[mK]")
 # Not events, but proof that a log is Ollama's.
 _FAMILIAR = re.compile(r"(?:llama|llm|ggml|common)_\w+: |srv |slot |load_tensors: ")
+# Most of the other lines, which need no search for a prefix.
+_BARE = re.compile(r"time=|(?:slot|srv ) [ \w()]{12}: ")
 _STEPS_BACK = 2  # A server and its runners write to one log, and not quite in order.
 
 
@@ -56,7 +58,7 @@ class Decoder:
         for line in lines:
             if line.startswith(access.MARK):
                 requests.append(line)
-            elif line.startswith("time="):
+            elif _BARE.match(line):
                 self._add(events, requests, line.rstrip(), Origin.OLLAMA, now)
             elif unwrapped := self._envelopes.unwrap(line.lstrip("\ufeff\ufffd")):
                 message, origin, stamp = unwrapped
