@@ -133,27 +133,40 @@ def _split_by_date(decoded: Decoded, started: float) -> tuple[list[Timed], list[
     return events[:first] + stale, [timed for timed in since if timed not in stale]
 
 
-def open_feeds(target: Target, poller: Poller) -> list[Feed]:
-    """Ollama's own logs come first. What they hold at this moment is the backlog."""
+def file_feeds(target: Target) -> list[Feed]:
+    """What the files hold at this moment is their backlog."""
     feeds = []
     for path in target.log_files:
         log = LogPipe(path) if LogPipe.suits(path) else LogFile(path)
         search = partial(starts, path) if isinstance(log, LogFile) and path.suffix != ".gz" else None
         feeds.append(Feed(f"file {path}", ("file",), log.follow, starts=search))
+    return feeds
 
-    directory = target.journal_directory
-    if not poller.is_local and not directory:
-        return feeds
+
+def system_feeds(target: Target, poller: Poller) -> list[Feed]:
+    """The journal and the kernel's ring. The kernel's messages come from one of them, never both."""
+    directory, wants_kernel = target.journal_directory, "kernel" in target.collectors
     has_journal = journal.exists(directory) and "journal" in target.collectors
     ollama = has_journal and not target.log_files
-    kernel = has_journal and "kernel" in target.collectors and bool(directory or not _IN_CONTAINER.exists())
-    if ollama or kernel:
+    kernel = has_journal and wants_kernel and bool(directory or not _IN_CONTAINER.exists())
+    reader = journal.Journal(directory, target.unit, ollama=ollama, kernel=kernel)
+    if (ollama or kernel) and not _opens(reader) and not directory and kmsg.is_readable():
+        kernel = False
         reader = journal.Journal(directory, target.unit, ollama=ollama, kernel=kernel)
-        with contextlib.suppress(SourceError):  # Following it fails the same way, and reports why.
-            reader.open()
+
+    feeds = []
+    if ollama or kernel:
         sources = ("journal",) * ollama + ("kernel",) * kernel
         is_foreign = poller.runs_outside_unit if ollama and not directory else lambda: False
         feeds.append(Feed("journal", sources, reader.follow, is_foreign, reader.starts))
-    if "kernel" in target.collectors and not kernel and poller.is_local and kmsg.DEVICE.exists():
-        feeds.append(Feed("kmsg", ("kernel",), kmsg.KernelRing().follow))
+    if wants_kernel and not kernel and poller.is_local and kmsg.DEVICE.exists():
+        feeds.append(Feed("kmsg", ("kernel",), kmsg.follow))
     return feeds
+
+
+def _opens(reader: journal.Journal) -> bool:
+    try:
+        reader.open()
+    except SourceError:  # Following it fails the same way, and reports why.
+        return False
+    return True

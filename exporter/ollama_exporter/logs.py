@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
@@ -12,6 +13,7 @@ log = logging.getLogger("ollama_exporter")
 
 _BARE = re.compile(r"[\w.:+/-]+", re.ASCII)
 _CAUSES_PER_OUTAGE = 8
+_FLAPPING = 30.0  # seconds after a recovery in which the same cause is not logged again
 
 
 class _Formatter(logging.Formatter):
@@ -50,14 +52,18 @@ class Outages:
 
     def __init__(self) -> None:
         self._causes: dict[str, set[str]] = {}
+        self._recovered: dict[str, tuple[float, set[str]]] = {}
 
     def update(self, states: Iterable[SourceState]) -> None:
         for source, problem, _ in states:
             if not problem:
-                if self._causes.pop(source, None):
+                if past := self._causes.pop(source, None):
+                    self._recovered[source] = (time.monotonic(), past)
                     log.info("source recovered", extra={"fields": {"source": source}})
                 continue
             causes = self._causes.setdefault(source, set())
-            if problem not in causes and len(causes) < _CAUSES_PER_OUTAGE:
+            when, past = self._recovered.get(source, (0, set()))
+            flapping = problem in past and time.monotonic() - when < _FLAPPING
+            if not flapping and problem not in causes and len(causes) < _CAUSES_PER_OUTAGE:
                 causes.add(problem)
                 log.warning("source is blind", extra={"fields": {"source": source, "err": problem}})

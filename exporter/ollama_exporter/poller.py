@@ -47,6 +47,7 @@ class Poller:
         self._memory = Memory(target.procfs, target.cgroupfs, target.unit)
         self._gpus = Gpus(target.sysfs)
         self._catalog_changes = 0
+        self._answered = True
         self._server: ServerProcess | None = None
 
     def poll(self, hints: Hints) -> Observation:
@@ -56,6 +57,10 @@ class Poller:
         api, problem = _read(states, "api", lambda: self.api.read(changed, hints.search)) or (None, None)
         if problem:
             states["api"] = states["api"]._replace(problem=problem)
+        # At boot, the host may not have had its address yet.
+        if api and not self._answered and not self.is_local:
+            self.is_local = self._target.endpoint.is_local()
+        self._answered = bool(api)
         wanted = self._target.collectors if self.is_local else frozenset()
 
         processes = memory = gpus = None

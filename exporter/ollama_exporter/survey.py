@@ -2,7 +2,7 @@
 
 import time
 
-from ollama_exporter.feeds import open_feeds
+from ollama_exporter.feeds import file_feeds, system_feeds
 from ollama_exporter.options import Target
 from ollama_exporter.poller import Poller
 from ollama_exporter.tracker import Tracker
@@ -17,10 +17,18 @@ class Survey:
         self._target = target
         self.poller = Poller(target)
         self.tracker = Tracker(target.unit, remembered=remembered)
-        self.feeds = open_feeds(target, self.poller)
+        self.feeds = file_feeds(target)
+        self._reads_system_logs = False
+        self._open_system_logs()
+
+    def _open_system_logs(self) -> None:
+        if not self._reads_system_logs and (self.poller.is_local or self._target.journal_directory):
+            self._reads_system_logs = True
+            self.feeds += system_feeds(self._target, self.poller)
 
     def poll(self) -> None:
         seen = self.poller.poll(self.tracker.hints())
+        self._open_system_logs()
         foreign = (state for feed in self.feeds for state in feed.foreign_state(self._target.unit))
         self.tracker.observe(seen._replace(states=(*seen.states, *foreign)))
 

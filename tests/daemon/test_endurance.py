@@ -10,8 +10,11 @@ import psutil
 import pytest
 
 from ollama_exporter.feeds import Feed
+from ollama_exporter.options import Target
+from ollama_exporter.sources.endpoint import Endpoint, parse_endpoint
 from ollama_exporter.sources.processes import Processes
 from ollama_exporter.sources.readings import LogBatch
+from ollama_exporter.survey import Survey
 from ollama_exporter.tracker import Tracker
 from ollama_exporter.units import MIB
 from tests.support import lines
@@ -191,3 +194,15 @@ def test_a_steady_poll_opens_no_other_process(proc, monkeypatch):
     for _ in range(20):
         proc.runners(news=1)
     assert set(opened) == {"500", "600", "601"}
+
+
+def test_an_address_that_the_host_gets_after_the_start_is_local(fake, monkeypatch):
+    target = Target(parse_endpoint(fake.url), collectors=frozenset({"memory"}))
+    monkeypatch.setattr(Endpoint, "is_local", lambda endpoint: not fake.faults)
+    fake.faults["*"] = lambda handler: handler.reply(502, b"")
+    survey = Survey(target)
+    survey.poll()
+    assert survey.tracker.snapshot().memory is None
+    fake.faults.clear()
+    survey.poll()
+    assert survey.tracker.snapshot().memory.limit > 0

@@ -9,6 +9,8 @@ import time
 
 import pytest
 
+from ollama_exporter.logs import Outages
+from ollama_exporter.sources.readings import SourceState
 from tests.support import lines
 from tests.support.exporter import exporter, run
 from tests.support.fake_ollama import fake_ollama
@@ -204,3 +206,13 @@ def test_access_lines_from_another_time_zone_do_not_end_the_history(fake, tmp_pa
     ) as daemon:
         scrape = daemon.wait_for("prompt_truncation_last_prompt_tokens", 9000)
         assert scrape.value("prompt_truncations_total") == scrape.value("api_requests_total") == 0
+
+
+def test_a_source_that_flaps_is_logged_once(caplog):
+    outages = Outages()
+    for problem in ("refused", None) * 50 + ("answered 500",):
+        outages.update([SourceState("api", problem)])
+    assert [record.fields["err"] for record in caplog.records if record.levelname == "WARNING"] == [
+        "refused",
+        "answered 500",
+    ]

@@ -1,6 +1,7 @@
 """Real journal files, through systemd-python and through journalctl."""
 
 import os
+import random
 import time
 from collections import Counter
 
@@ -121,3 +122,21 @@ def test_a_file_truncated_while_it_is_mapped(watch, tmp_path, size):
         time.sleep(0.5)  # so that it wakes for this alone
         journal.write(directory, journal.entries([lines.cut(4096, 9000)]))
         daemon.wait_for("prompt_truncations_total", 1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_entries_after_a_file_with_garbage_in_it_are_read(watch, tmp_path, seed):
+    pick = random.Random(seed)
+    damaged = journal.write(
+        tmp_path / "aside", journal.entries(lines.access(took=f"{n}ms") for n in range(3000))
+    )
+    content = bytearray(damaged.read_bytes())
+    used = len(content.rstrip(b"\0"))
+    for _ in range(40):
+        at = pick.randrange(used - 900_000, used - 64)
+        content[at : at + 64] = pick.randbytes(64)
+    damaged.write_bytes(content)
+    with watch() as daemon:
+        damaged.rename(tmp_path / "journal" / damaged.name)
+        journal.write(tmp_path / "journal", journal.entries([lines.cut(4096, 9000)]))
+        assert daemon.wait_for("prompt_truncations_total", 1, timeout=8).value("api_requests_total") <= 3000

@@ -38,21 +38,26 @@ class Daemon:
         self._attention = threading.Event()
         self._outages, self._outages_lock = Outages(), threading.Lock()
         self._acted_on = self.tracker.hints()
+        self._followed: list[Feed] = []
 
     def start(self) -> None:
-        feeds = self._survey.feeds
-        for feed in feeds:
+        for feed in self._survey.feeds:
             self.tracker.set_replaying(feed.name, True)
         self.schedule.start()
         # A kill is judged by the server's user and cgroup, which the first poll finds.
         self._polled.wait(_FIRST_POLL_WAIT)
-        for position, feed in enumerate(feeds):
-            earlier = feeds[:position] if feed.sources == ("kernel",) else []
-            threading.Thread(target=self._follow, args=(feed, earlier), name=feed.name, daemon=True).start()
-        if not any(feed.sources != ("kernel",) for feed in feeds):
+        self._follow_new_feeds()
+        if all(feed.sources == ("kernel",) for feed in self._survey.feeds):
             log.warning(
                 "no log to read, so cut prompts and loads go unseen; give Ollama's output with --logs.file"
             )
+
+    def _follow_new_feeds(self) -> None:
+        for feed in self._survey.feeds[len(self._followed) :]:
+            earlier = list(self._followed) if feed.sources == ("kernel",) else []
+            self._followed.append(feed)
+            self.tracker.set_replaying(feed.name, True)
+            threading.Thread(target=self._follow, args=(feed, earlier), name=feed.name, daemon=True).start()
 
     def is_ready(self) -> bool:
         return self._polled.is_set() and all(feed.has_spoken for feed in self._survey.feeds)
@@ -68,6 +73,7 @@ class Daemon:
                 self.schedule.hurry()
             elif self.schedule.is_late:
                 self.schedule.hurry()
+            self._follow_new_feeds()
             if watchdog and self.schedule.is_alive:
                 _notify("WATCHDOG=1")
 

@@ -31,6 +31,11 @@ class Backend(Protocol):
         """Entries as they come, with the cursor of each batch's last."""
 
 
+def cursor_time(cursor: str) -> int:
+    """In microseconds."""
+    return int(dict(part.split("=") for part in cursor.split(";"))["t"], 16)
+
+
 def exists(directory: Path | None) -> bool:
     """Whether this host has a journal, and a way to read it."""
     if directory:

@@ -2,19 +2,23 @@
 
 import json
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ollama_exporter.errors import SourceError
 from ollama_exporter.grammar.envelope import journal_message
 from ollama_exporter.grammar.values import integer
-from ollama_exporter.sources.journal import Match
+from ollama_exporter.sources.journal import Match, cursor_time
 from ollama_exporter.sources.lines import CHUNK, Lines
 from ollama_exporter.sources.readings import Entry, LogBatch, Origin
 
 
 def _terms(matches: Sequence[Match]) -> list[str]:
     return [term for match in matches for term in ("+", *match)][1:]
+
+
+_SKIPS = 20  # The last is of three days.
 
 
 class Journalctl:
@@ -41,9 +45,15 @@ class Journalctl:
                 return
 
     def follow(self, matches: Sequence[Match], after: str | None) -> Iterator[tuple[LogBatch, str]]:
-        yield from self._run(
-            matches, ["--follow", "--no-tail", *([f"--after-cursor={after}"] if after else [])]
-        )
+        """journalctl exits at a damaged entry, so it is started again ever further past the last good one."""
+        start = [f"--after-cursor={after}"] if after else []
+        reached, attempt = cursor_time(after) if after else time.time_ns() // 1000, 0
+        while attempt < _SKIPS:
+            for batch, cursor in self._run(matches, ["--follow", "--no-tail", *start]):
+                reached, attempt = cursor_time(cursor), 0
+                yield batch, cursor
+            resume = max(min(reached + 4**attempt, time.time_ns() // 1000), reached + 1)
+            start, attempt = [f"--since=@{resume / 1e6:.6f}"], attempt + 1
         raise SourceError("journalctl stopped following the journal; check `journalctl --verify`")
 
     def _run(

@@ -12,7 +12,7 @@ from systemd import _reader
 
 from ollama_exporter.errors import SourceError
 from ollama_exporter.grammar.access import MARK
-from ollama_exporter.sources.journal import Match
+from ollama_exporter.sources.journal import Match, cursor_time
 from ollama_exporter.sources.readings import MAX_LINE, Entry, LogBatch, Origin
 
 _BATCH = 500
@@ -39,7 +39,7 @@ class Library:
     def backlog(self, matches: Sequence[Match], until: str, limit: int | None) -> Iterator[LogBatch]:
         cursor = self._step_back(matches, until, limit) if limit else None
         # Comparing every entry's cursor would be slow, but a cursor holds its entry's time.
-        end = (int(dict(part.split("=") for part in until.split(";"))["t"], 16), until)
+        end = (cursor_time(until), until)
         while cursor != until:
             with self._reader(matches, cursor) as reader:
                 for _ in range(_ENTRIES_PER_READER // _BATCH):

@@ -15,27 +15,32 @@ _LONGEST_RECORD = 8192
 _FIRST_USER_PRIORITY = 8  # Programs can write here too, but never with the kernel's facility.
 
 
-class KernelRing:
-    def __init__(self, device: Path = DEVICE) -> None:
-        self._device = device
+def is_readable() -> bool:
+    """Its mode says yes to all, but kernel.dmesg_restrict is checked when it is opened."""
+    try:
+        os.close(os.open(DEVICE, os.O_RDONLY))
+    except OSError:
+        return False
+    return True
 
-    def follow(self) -> Iterator[LogBatch]:
-        try:
-            descriptor = os.open(self._device, os.O_RDONLY | os.O_NONBLOCK)
-        except OSError as error:
-            raise SourceError(
-                f"cannot read kernel messages from the journal or {self._device} ({error.strerror}), "
-                "so OOM kills go unseen; add the user to the systemd-journal group where there is a journal, "
-                "else grant CAP_SYSLOG or pass --no-collector.kernel"
-            ) from None
-        try:
-            while entries := _available(descriptor):
-                yield LogBatch(live=False, entries=entries)
-            yield LogBatch(live=True)
-            while select.select([descriptor], [], []):
-                yield LogBatch(live=True, entries=_available(descriptor))
-        finally:
-            os.close(descriptor)
+
+def follow() -> Iterator[LogBatch]:
+    try:
+        descriptor = os.open(DEVICE, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError as error:
+        raise SourceError(
+            f"cannot read kernel messages from the journal or {DEVICE} ({error.strerror}), "
+            "so OOM kills go unseen; add the user to the systemd-journal group where there is a journal, "
+            "else grant CAP_SYSLOG or pass --no-collector.kernel"
+        ) from None
+    try:
+        while entries := _available(descriptor):
+            yield LogBatch(live=False, entries=entries)
+        yield LogBatch(live=True)
+        while select.select([descriptor], [], []):
+            yield LogBatch(live=True, entries=_available(descriptor))
+    finally:
+        os.close(descriptor)
 
 
 def _available(descriptor: int) -> list[Entry]:
