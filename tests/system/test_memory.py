@@ -76,7 +76,9 @@ def test_a_cache_in_swap_is_measured_and_alerted(guest, prometheus):
 
     eventually(matches_proc, timeout=90)
     firing(prometheus, "OllamaRunnerSwapping", timeout=240, model=model)
-    assert swap_of(guest.show(NAME, "MainPID")) == 0
+    exporter = guest.show(NAME, "MainPID")
+    assert swap_of(exporter) == 0
+    assert int(guest.run(f"awk '/^VmLck/ {{print $2}}' /proc/{exporter}/status")) > 0
     assert_stayed_responsive(prometheus)
 
 

@@ -6,13 +6,12 @@ import faulthandler
 import gc
 import os
 import signal
-import socket
 import threading
 import time
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ollama_exporter import __version__
+from ollama_exporter import __version__, service
 from ollama_exporter.feeds import Feed
 from ollama_exporter.logs import Outages, log
 from ollama_exporter.options import Target
@@ -64,7 +63,7 @@ class Daemon:
 
     def mind(self) -> NoReturn:
         """Brings a poll forward when the log calls for one, and feeds systemd's watchdog."""
-        watchdog = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
+        watchdog = service.watchdog_seconds()
         pause = min(self._interval + 1, watchdog / 4 or self._interval + 1)
         while True:
             if self._attention.wait(pause):
@@ -75,7 +74,7 @@ class Daemon:
                 self.schedule.hurry()
             self._follow_new_feeds()
             if watchdog and self.schedule.is_alive:
-                _notify("WATCHDOG=1")
+                service.notify("WATCHDOG=1")
 
     def _has_news(self) -> bool:
         return self.tracker.hints() != self._acted_on
@@ -100,13 +99,6 @@ class Daemon:
             feed.run(self.tracker, on_batch=self._review)
             self._review()
             time.sleep(_RETRY)
-
-
-def _notify(message: str) -> None:
-    """sd_notify is one datagram, so it works without systemd-python too."""
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager, contextlib.suppress(OSError):
-            manager.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)
 
 
 def run(arguments: argparse.Namespace, target: Target) -> int:
@@ -140,8 +132,9 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
         if proxy:
             proxy.start()
         server.start()
-        _notify("READY=1")
+        service.stay_in_memory()
+        service.notify("READY=1")
         daemon.mind()
-    _notify("STOPPING=1")
+    service.notify("STOPPING=1")
     log.info("stopped")
     os._exit(0)  # Nothing is stored, and a poll or a read may be blocked.
