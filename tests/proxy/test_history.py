@@ -62,6 +62,16 @@ def test_a_name_that_shares_another_names_runner(server, real):
     assert scrape.value("proxy_context_fill_ratio_count", model="alias:latest") == 1
 
 
+@pytest.mark.parametrize(
+    "name", ["chat:local", "Chat:latest:LOCAL", "any text://registry.ollama.ai/library/chat"]
+)
+def test_every_spelling_that_ollama_accepts_is_one_model(real, name):
+    before = real.count("chat_truncations_total", model="chat:latest")
+    post(real, "/api/chat", chat("/api/chat", 2000, name))
+    scrape = real.daemon.wait_for("chat_truncations_total", before + 1, model="chat:latest")
+    assert name not in scrape.text
+
+
 def test_the_runner_and_its_keep_alive_are_left_alone(server, real):
     server.unload("chat")
     before = real.count("chat_truncations_total")

@@ -13,7 +13,7 @@ import pytest
 from ollama_exporter.grammar.access import OWN_ADDRESS
 from ollama_exporter.proxy.routes import EXAMINED_BYTES
 from tests.bench.proxy import CONCURRENT, intact_streams
-from tests.proxy.scripted import MODEL, encoded, proxied, send, send_raw
+from tests.proxy.scripted import MODEL, SSE, encoded, proxied, send, send_raw
 from tests.proxy.streams import PROMPT_TOKENS, STREAMS
 from tests.support.exporter import exporter, run
 from tests.support.programs import free_port
@@ -66,16 +66,15 @@ def test_compressed_bodies_stay_compressed(upstream, proxy):
 )
 def test_a_reply_without_a_body_leaves_the_connection_usable(upstream, proxy, method, status, length):
     request = f"{method} / HTTP/1.1\r\nHost: x\r\n\r\n".encode()
-    with send_raw(proxy.port, request) as connection, connection.makefile("rb") as replies:
+    with send_raw(proxy.port, b"") as connection, connection.makefile("rb") as replies:
         for _ in range(2):
+            connection.sendall(request)
             call = upstream.next()
             call.head(status, ("Connection", "close"), *([("Content-Length", length)] if length else []))
             call.hang_up()
             assert replies.readline().decode() == f"HTTP/1.1 {status}\r\n"
             headers = http.client.parse_headers(replies)
             assert (headers["Content-Length"], headers["Transfer-Encoding"]) == (length, None)
-            connection.sendall(request)
-        upstream.next().hang_up()
 
 
 @pytest.mark.timeout(20)
@@ -113,6 +112,37 @@ def test_each_chunk_is_passed_on_before_the_next_is_sent(upstream, proxy, stream
     assert reply.read() == stream.shown_last
     scrape = proxy.daemon.wait_for("proxy_prompt_tokens_total", before + PROMPT_TOKENS, endpoint=stream.path)
     assert scrape.value("proxy_requests_in_flight", endpoint=stream.path) == 0
+
+
+def test_a_stream_with_a_length_ends_although_its_usage_is_taken_out(upstream, proxy):
+    """Ollama sends one for /v1/completions with an empty prompt."""
+    stream = next(stream for stream in STREAMS if stream.path == "/v1/completions")
+    connection = send(proxy.port, stream.path, REQUEST)
+    call = upstream.next()
+    call.body()
+    call.reply(stream.last, headers=[("Content-Type", SSE)])
+    assert connection.getresponse().read() == stream.shown_last
+
+
+def test_a_stream_that_a_gateway_compressed_is_not_held_back(upstream, proxy):
+    connection = send(proxy.port, "/v1/chat/completions", REQUEST)
+    call = upstream.next()
+    call.body()
+    call.head("200 OK", ("Content-Type", SSE), ("Content-Encoding", "gzip"), ("Transfer-Encoding", "chunked"))
+    call.chunk(b"\x1f\x8b")
+    assert connection.getresponse().read1() == b"\x1f\x8b"
+    call.end()
+
+
+def test_a_stream_to_an_http_1_0_client_ends_despite_its_keep_alive(upstream, proxy):
+    """ApacheBench's -k is one."""
+    request = b"POST /api/chat HTTP/1.0\r\nConnection: keep-alive\r\n\r\n"
+    with send_raw(proxy.port, request) as connection, connection.makefile("rb") as reply:
+        call = upstream.next()
+        call.stream()
+        call.chunk(CHAT.last)
+        call.end()
+        assert reply.read().endswith(b"\r\n\r\n" + CHAT.last)
 
 
 def test_concurrent_streams_are_intact(upstream, proxy):

@@ -22,11 +22,17 @@ _INVENTED_HEADERS = ("Server", "Content-Type", "Content-Length")
 
 
 class _Reply(web.StreamResponse):
-    def __init__(self, upstream: aiohttp.ClientResponse) -> None:
+    def __init__(self, request: web.Request, upstream: aiohttp.ClientResponse, filtered: bool) -> None:
         super().__init__(
             status=upstream.status, reason=upstream.reason, headers=headers.end_to_end(upstream.headers)
         )
-        self.absent = [name for name in _INVENTED_HEADERS if name not in upstream.headers]
+        if filtered:
+            # Ollama gives a length to a stream that it writes in one go, and ours will be shorter.
+            self.headers.popall("Content-Length", None)
+        if request.version < aiohttp.HttpVersion11 and "Content-Length" not in self.headers:
+            # Only closing can end such a body, and aiohttp would honour a keep-alive.
+            self.force_close()
+        self.absent = [name for name in _INVENTED_HEADERS if name not in self.headers]
         if upstream.method == "HEAD" or upstream.status in (204, 304):
             # Without a length, aiohttp 3.8 would send an empty chunked body.
             self.headers.setdefault("Content-Length", "0")
@@ -94,12 +100,13 @@ class Relay:
         # Leaving this block early closes the connection, which is how Ollama learns to stop.
         async with upstream:
             account.answered(upstream.status, upstream.content_type)
-            reply = _Reply(upstream)
+            hidden = UsageFilter() if account.hides_usage and _has_plain_events(upstream) else None
+            reply = _Reply(request, upstream, filtered=hidden is not None)
             if upstream.connection and upstream.connection.transport:
                 upstream.connection.transport.max_size = _READ_BYTES  # type: ignore[attr-defined]
             try:
                 await reply.prepare(request)
-                await _copy(upstream, reply, account)
+                await _copy(upstream, reply, account, hidden)
             except (aiohttp.ClientError, OSError):
                 # A reply that broke off must not reach the client with a clean end.
                 if request.transport and not request.transport.is_closing():
@@ -108,8 +115,15 @@ class Relay:
             return reply
 
 
-async def _copy(upstream: aiohttp.ClientResponse, reply: web.StreamResponse, account: Account) -> None:
-    hidden = UsageFilter() if account.hides_usage and upstream.content_type == "text/event-stream" else None
+def _has_plain_events(upstream: aiohttp.ClientResponse) -> bool:
+    """A gateway may compress them, and the filter would then wait for an end that it cannot see."""
+    encoding = upstream.headers.get("Content-Encoding", "identity")
+    return upstream.content_type == "text/event-stream" and encoding == "identity"
+
+
+async def _copy(
+    upstream: aiohttp.ClientResponse, reply: web.StreamResponse, account: Account, hidden: UsageFilter | None
+) -> None:
     while chunk := await upstream.content.readany():
         if shown := hidden.feed(chunk) if hidden else chunk:
             await reply.write(shown)

@@ -1,5 +1,6 @@
 """What the proxy reports, and its tallies."""
 
+import re
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ GENERATING = (
 )
 EMBEDDING = ("/api/embed", "/v1/embeddings")
 
+_LOCAL_SUFFIX = re.compile(r": *local$", re.IGNORECASE)
 _MAX_WAITING = 1024
 _ECHO_SECONDS = 10.0  # for which the log may still show a truncation that the proxy is counting
 
@@ -177,8 +179,14 @@ class Proxied:
 
     def _label(self, model: str | None, served: bool) -> str:
         """A model can be served before a poll has listed it, and a cloud model need not be listed."""
-        name = canonical(model) if model else UNKNOWN
-        return self._names.get(name.lower()) or (name if served else UNKNOWN)
+        if not model:
+            return UNKNOWN
+        # Ollama ignores a scheme, which can be any text. Newer versions also ignore `:local`, which older
+        # ones take for a tag.
+        spelled = model.strip().rpartition("://")[2]
+        name, plain = canonical(spelled), canonical(_LOCAL_SUFFIX.sub("", spelled))
+        listed = self._names.get(name.lower()) or self._names.get(plain.lower())
+        return listed or (name if served else UNKNOWN)
 
     def _route(self, flight: Flight) -> _Route:
         if flight not in self._routes:
