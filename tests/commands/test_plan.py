@@ -1,11 +1,8 @@
 """`plan` as users run it, against a stand-in for Ollama's API with published models' sizes."""
 
-import contextlib
 import gzip
 import json
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -19,69 +16,20 @@ from ollama_exporter.sources import journal, logfile
 from ollama_exporter.sources.endpoint import Endpoint
 from ollama_exporter.sources.journal_command import Journalctl
 from ollama_exporter.units import GIB, MIB
+from tests.sizing.loads import SHOW, metadata
 from tests.support.exporter import run
-from tests.support.programs import DATA, require
+from tests.support.fake_ollama import fake_ollama
+from tests.support.programs import require
 
-GEOMETRIES = json.loads((DATA / "kv" / "show.json").read_text())
 LLAMA = "llama3.1:8b"
-LLAMA_INFO = GEOMETRIES["llama3.1-8b"] | {
-    "llama.embedding_length": 4096,
-    "llama.feed_forward_length": 14336,
-    "llama.vocab_size": 128256,
-}
 BLIND = ("--no-collector.journal", "--no-collector.processes", "--no-collector.gpu")
 ACCESS = '[GIN] 2027/01/02 - 17:29:32 | 200 |   23.750167ms |       127.0.0.1 | POST     "/api/generate"\n'
 
 
-class FakeOllama:
-    def __init__(self, version="0.24.0"):
-        self.version, self.models, self.loaded, self.calls = version, {}, {}, []
-        self.add(LLAMA, LLAMA_INFO, 4_920_000_000)
-
-    def add(self, name, info, size=GIB, weights=None, parameters=""):
-        blob = f"sha256-{(weights or name).encode().hex():0<64.64}"
-        show = {"modelfile": f"FROM /blobs/{blob}", "model_info": info, "parameters": parameters}
-        self.models[name] = {"name": name, "digest": name, "size": size, "show": show}
-
-    def answer(self, path, body):
-        if path == "/api/version":
-            return 200, {"version": self.version}
-        if path == "/api/tags":
-            return 200, {"models": [model | {"show": None} for model in self.models.values()]}
-        if path == "/api/ps":
-            return 200, {"models": [{"name": n, "digest": n} | m for n, m in self.loaded.items()]}
-        return (200, self.models[body["model"]]["show"]) if path == "/api/show" else (404, {})
-
-
-@contextlib.contextmanager
-def serving(fake):
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
-            fake.calls.append((self.path, body, self.headers["X-Forwarded-For"]))
-            status, reply = fake.answer(self.path, body)
-            with contextlib.suppress(OSError):
-                self.send_response(status)
-                self.end_headers()
-                self.wfile.write(json.dumps(reply).encode())
-
-        do_POST = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        fake.url = f"http://127.0.0.1:{server.server_port}"
-        try:
-            yield fake
-        finally:
-            server.shutdown()
-
-
 @pytest.fixture
 def fake():
-    with serving(FakeOllama()) as server:
+    with fake_ollama(version="0.24.0") as server:
+        server.install(LLAMA)
         yield server
 
 
@@ -147,7 +95,7 @@ def test_what_fits(fake, ask, version):
 
 
 def test_text_has_the_table_and_what_to_paste(fake, ask):
-    fake.add(LLAMA, LLAMA_INFO, 4_920_000_000, parameters="num_ctx   8192")
+    fake.install(LLAMA, parameters="num_ctx   8192")
     largest = ask("--json", "--memory=16GiB")["largest_context"]
     output = ask("--memory=16GiB")
     line = next(line for line in output.splitlines() if line.startswith("128k")).split()
@@ -189,7 +137,7 @@ def test_a_server_whose_type_is_dropped_is_planned_as_f16_and_left_as_it_is(ask,
 
 
 def test_types_that_cannot_apply_are_left_out(fake, ask):
-    fake.add("gemma2:2b", GEOMETRIES["gemma2-2b"])
+    fake.install("gemma2:2b", info=SHOW["gemma2-2b"])
     plan = ask("--json", model="gemma2:2b")
     assert {row["kv_cache_type"] for row in plan["rows"]} == {"f16"}
     assert "not apply q8_0 or q4_0. No setting changes that" in plan["notes"][0]
@@ -204,7 +152,7 @@ def test_a_load_that_would_fail_has_no_size(fake, ask):
 
 
 def test_clamping_and_forced_slots_are_said(fake, ask):
-    fake.add("qwen:9b", GEOMETRIES["qwen3.5-9b"])
+    fake.install("qwen:9b", info=SHOW["qwen3.5-9b"])
     plan = ask("--json", "--context=1m", "--parallel=4", "--kv-cache-type=f16", model="qwen:9b")
     assert [(row["context"], row["parallel"]) for row in plan["rows"]] == [(262144, 1)]
     assert "clamps it to 256k" in plan["notes"][0]
@@ -214,7 +162,7 @@ def test_clamping_and_forced_slots_are_said(fake, ask):
 @pytest.mark.parametrize(("gpu", "context"), [("24 GiB", 8192), ("8 GiB", 4096)])
 def test_the_smallest_context_follows_the_vram(fake, ask, tmp_path, gpu, context):
     fake.version = "0.13.5"
-    fake.add("oss:20b", GEOMETRIES["gpt-oss-20b"])
+    fake.install("oss:20b", info=SHOW["gpt-oss-20b"])
     plan = ask("--json", "--context=4k", log_flag(tmp_path, start("0.13.5", gpu)), model="oss:20b")
     assert plan["rows"][0]["context"] == context
 
@@ -227,6 +175,39 @@ def test_the_batch_steps_down_only_on_a_full_gpu(fake, ask, tmp_path):
     assert (column(on_gpu, "batch")[32768], column(on_gpu, "batch")[131072]) == (1024, 512)
     assert column(on_cpu, "batch")[131072] == 2048
     assert on_gpu["largest_context"] == ask("--json", log, "--batch=512")["largest_context"]
+
+
+def test_a_cache_that_follows_a_batch_still_to_be_picked_is_not_exact(fake, ask, tmp_path):
+    fake.version = "0.32.5"
+    fake.install("gemma3:4b", info=SHOW["gemma3-4b"])
+    flags = ("--json", log_flag(tmp_path, start("0.32.5", "8 GiB")))
+    assert "picks the batch" in ask(*flags, model="gemma3:4b")["reason"]
+    for settled in ("--batch=512", "--context=4k", "--memory=8GiB"):
+        assert ask(*flags, settled, model="gemma3:4b")["exact"]
+    assert ask(*flags)["exact"]
+
+
+def test_cuda_without_flash_attention_gets_a_small_batch(fake, ask, tmp_path):
+    fake.version = "0.32.5"
+    flags = ("--json", "--context=64k", log_flag(tmp_path, start("0.32.5", "80 GiB")))
+    assert [ask(*flags, f"--flash-attention={on}")["rows"][0]["batch"] for on in ("on", "off")] == [2048, 512]
+
+
+def test_a_head_size_that_cannot_be_quantised_is_not_offered(fake, ask):
+    """llama-server b9222 crashes on loading such a model with a q8_0 cache."""
+    fake.version = "0.32.5"
+    fake.install("phi:2", info=metadata("phi2", embedding_length=2560, attention__head_count=32))
+    assert {row["kv_cache_type"] for row in ask("--json", model="phi:2")["rows"]} == {"f16"}
+    (row,) = ask("--json", "--context=2k", "--kv-cache-type=q8_0", model="phi:2")["rows"]
+    assert (row["kv_cache_bytes"], row["fits"]) == (None, False)
+    assert "multiple of 32" in row["failure"]
+
+
+def test_models_whose_weights_are_unknown_share_no_runner(fake, ask, tmp_path):
+    fake.load("other:latest", 8192, size=6 * GIB)
+    for _, shown in fake.installed.values():
+        del shown["modelfile"]
+    assert ask("--json", *host_flags(tmp_path, 3 * GIB))["budget_bytes"] == 2 * GIB
 
 
 def test_the_safe_prompt_cache_is_what_the_context_leaves(fake, ask):
@@ -251,9 +232,9 @@ def test_a_remote_server_is_not_given_this_hosts_memory(ask, monkeypatch):
 
 
 def test_a_loaded_model_frees_its_memory_for_any_name_with_its_weights(fake, ask, tmp_path):
-    fake.add("alias:latest", LLAMA_INFO, weights=LLAMA)
-    fake.add("other:latest", LLAMA_INFO)
-    fake.loaded[LLAMA] = {"size": 6 * GIB, "size_vram": 0, "context_length": 8192}
+    fake.install("alias:latest", weights=LLAMA)
+    fake.install("other:latest")
+    fake.load(LLAMA, 8192, size=6 * GIB)
     flags = ("--json", *host_flags(tmp_path, 3 * GIB))
     assert [ask(*flags, model=name)["budget_bytes"] // GIB for name in (LLAMA, "alias", "other")] == [8, 8, 2]
 
@@ -329,7 +310,7 @@ def test_a_runners_command_line_shows_settings(command, expected):
 
 
 def test_an_unsizable_model_gets_a_reason_and_no_number(fake, ask):
-    fake.add("odd:latest", {"general.architecture": "odd"})
+    fake.install("odd:latest", info={"general.architecture": "odd"})
     plan = ask("--json", "--memory=8GiB", model="odd")
     assert (plan["exact"], plan["largest_context"], plan["rows"]) == (False, None, [])
     assert f"cannot be sized: {plan['reason']}" in ask(model="odd")
@@ -349,8 +330,8 @@ def test_an_unsizable_model_gets_a_reason_and_no_number(fake, ask):
     ],
 )
 def test_bad_input_gets_one_line(fake, words, message):
-    fake.add("big:120b-cloud", {})
-    fake.add("aya:8b", LLAMA_INFO)
+    fake.install("big:120b-cloud")
+    fake.install("aya:8b")
     result = run("plan", *words, f"--ollama.url={fake.url}", *BLIND)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert message in result.stderr

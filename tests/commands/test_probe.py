@@ -8,8 +8,9 @@ from datetime import datetime
 
 import pytest
 
-from tests.commands.test_plan import BLIND, LLAMA, FakeOllama, host_flags, serving
+from tests.commands.test_plan import BLIND, LLAMA, host_flags
 from tests.support.exporter import COMMAND, ENV, run
+from tests.support.fake_ollama import fake_ollama
 from tests.support.ollama import real_ollama
 
 QUIET = {"num_thread": 1}
@@ -97,63 +98,62 @@ def test_an_older_engine_times_every_prompt(tmp_path):
     assert row["short_prefill_tokens_per_second"] > 0 < row["long_prefill_tokens_per_second"]
 
 
-class Newer(FakeOllama):
-    """From 0.30.9 an overlong prompt is halved or refused. A word is a token."""
+@pytest.fixture
+def fake():
+    """From 0.30.9 an overlong prompt is halved, or refused if `refuses` is set. A word is a token."""
 
-    def __init__(self, refuses=False):
-        super().__init__("0.32.5")
-        self.refuses = refuses
-
-    def answer(self, path, body):
-        if path != "/api/generate":
-            return super().answer(path, body)
+    def generate(body):
         if body.get("keep_alive") == 0:
-            self.loaded.clear()
+            server.loaded.clear()
             return 200, {}
         context, tokens = body["options"].get("num_ctx", 4096), len(body["prompt"].split())
         if context > 65536:
             return 500, {"error": "llama-server process has terminated: signal: killed"}
-        self.loaded[body["model"]] = {"context_length": context}
-        if tokens > context and self.refuses:
+        server.load(body["model"], context)
+        if tokens > context and server.refuses:
             return 400, {"error": "the prompt is longer than the context length"}
         kept = tokens if tokens <= context else context - (context - 5) // 2
         return 200, {"prompt_eval_count": kept, "prompt_eval_duration": kept * 10**7}
+
+    with fake_ollama() as server:
+        server.install(LLAMA)
+        server.refuses = False
+        server.faults["/api/generate"] = lambda call: call.reply(*generate(server.calls[-1][1]))
+        yield server
 
 
 @pytest.mark.parametrize(
     ("refuses", "kept", "long", "words"), [(False, 2051, 2051, "about half"), (True, 0, 3072, "is refused")]
 )
-def test_a_halved_or_refused_prompt_is_an_answer(tmp_path, refuses, kept, long, words):
-    with serving(Newer(refuses)) as fake:
-        flags = (LLAMA, "--context=4k", *BLIND, *host_flags(tmp_path, 16 << 30))
-        (row,) = probe(fake, *flags)
-        assert (row["context"], row["kept_tokens"], row["long_prefill_tokens"]) == (4096, kept, long)
-        assert row["long_prefill_tokens_per_second"] == 100
-        assert words in run("probe", *flags, f"--ollama.url={fake.url}").stdout
-    timed = [body for _, body, _ in fake.calls if body.get("prompt") and body["options"]["num_predict"] == 2]
+def test_a_halved_or_refused_prompt_is_an_answer(fake, tmp_path, refuses, kept, long, words):
+    fake.refuses = refuses
+    flags = (LLAMA, "--context=4k", *BLIND, *host_flags(tmp_path, 16 << 30))
+    (row,) = probe(fake, *flags)
+    assert (row["context"], row["kept_tokens"], row["long_prefill_tokens"]) == (4096, kept, long)
+    assert row["long_prefill_tokens_per_second"] == 100
+    assert words in run("probe", *flags, f"--ollama.url={fake.url}").stdout
+    timed = [body for _, body in fake.calls if body.get("prompt") and body["options"]["num_predict"] == 2]
     openings = [body["prompt"][:32] for body in timed]
     assert len(set(openings)) == len(openings) > 4
 
 
-def test_a_context_that_does_not_fit_needs_force(tmp_path):
-    with serving(Newer()) as fake:
-        flags = ("probe", LLAMA, "--context=128k", "--context=4k", f"--ollama.url={fake.url}", *BLIND)
-        refused = run(*flags, *host_flags(tmp_path, 16 << 30))
-        assert refused.returncode == 2
-        assert "128k does not fit" in refused.stderr
-        assert "/api/generate" not in {path for path, *_ in fake.calls}
+def test_a_context_that_does_not_fit_needs_force(fake, tmp_path):
+    flags = ("probe", LLAMA, "--context=128k", "--context=4k", f"--ollama.url={fake.url}", *BLIND)
+    refused = run(*flags, *host_flags(tmp_path, 16 << 30))
+    assert refused.returncode == 2
+    assert "128k does not fit" in refused.stderr
+    assert "/api/generate" not in {path for path, *_ in fake.calls}
 
-        forced = run(*flags, *host_flags(tmp_path, 16 << 30), "--force", "--json")
-        failed, passed = json.loads(forced.stdout)["rows"]
-        assert (forced.returncode, passed["kept_tokens"], fake.loaded) == (1, 2051, {})
-        assert "signal: killed" in failed["error"]
+    forced = run(*flags, *host_flags(tmp_path, 16 << 30), "--force", "--json")
+    failed, passed = json.loads(forced.stdout)["rows"]
+    assert (forced.returncode, passed["kept_tokens"], fake.loaded) == (1, 2051, {})
+    assert "signal: killed" in failed["error"]
 
 
-def test_says_what_it_could_not_put_back(tmp_path):
-    with serving(Newer()) as fake:
-        fake.loaded[LLAMA] = {"context_length": 131072}
-        result = run(
-            "probe", LLAMA, "--json", f"--ollama.url={fake.url}", *BLIND, *host_flags(tmp_path, 16 << 30)
-        )
+def test_says_what_it_could_not_put_back(fake, tmp_path):
+    fake.load(LLAMA, 131072, size=0)
+    result = run(
+        "probe", LLAMA, "--json", f"--ollama.url={fake.url}", *BLIND, *host_flags(tmp_path, 16 << 30)
+    )
     assert (result.returncode, json.loads(result.stdout)["restored"]) == (1, False)
     assert f"could not put {LLAMA} back as it was: llama-server process has terminated" in result.stderr

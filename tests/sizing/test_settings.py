@@ -107,7 +107,7 @@ def test_only_llama_server_takes_other_cache_types(version, cache_type, mib):
     ],
 )
 def test_load_fails(version, cache_type, flash, reason):
-    failure = sizing.load_fails(apply(LLAMA, version, Wishes(4096, 1, cache_type, flash)))
+    failure = sizing.load_fails(LLAMA, apply(LLAMA, version, Wishes(4096, 1, cache_type, flash)))
     assert reason in failure if reason else failure is None
 
 

@@ -11,6 +11,7 @@ from ollama_exporter.units import KIB
 
 _UNSTATED_LENGTH = 128 * KIB  # where the table ends when the metadata has no trained length
 _SMALLER_BATCHES = (1024, 512)
+_BATCH_DOUBT = "on a GPU, Ollama picks the batch by free memory, and the sliding-window cache follows it"
 
 
 class Question(NamedTuple):
@@ -108,7 +109,8 @@ def applied(subject: Subject, wishes: sizing.Wishes) -> sizing.Applied:
 def works(subject: Subject, wishes: sizing.Wishes) -> bool:
     """Whether the model would load, and with the cache type that was asked for."""
     result = applied(subject, wishes)
-    return result.kv_cache_type == (wishes.kv_cache_type or "f16") and not sizing.load_fails(result)
+    fails = sizing.load_fails(subject.card.model, result)
+    return result.kv_cache_type == (wishes.kv_cache_type or "f16") and not fails
 
 
 def batch_may_shrink(subject: Subject, row: Row) -> bool:
@@ -120,15 +122,19 @@ def batch_may_shrink(subject: Subject, row: Row) -> bool:
 def make_row(subject: Subject, wishes: sizing.Wishes, context: int) -> Row:
     wishes = replace(wishes, context=context)
     row = _priced(subject, wishes, applied(subject, wishes))
-    if batch_may_shrink(subject, row):
-        for batch in _SMALLER_BATCHES:
-            if not row.fits and batch < row.applied.batch:
-                row = _priced(subject, wishes, replace(row.applied, batch=batch))
-    return row
+    if not batch_may_shrink(subject, row):
+        return row
+    # Without flash attention, CUDA gets 512 at most, and 256 on a small card.
+    held_down = not row.applied.flash_attention and any("cuda" in gpu for gpu in subject.server.gpu_sizes)
+    for batch in _SMALLER_BATCHES:
+        if (held_down or not row.fits) and batch < row.applied.batch:
+            row = _priced(subject, wishes, replace(row.applied, batch=batch))
+    smallest = _priced(subject, wishes, replace(row.applied, batch=256 if held_down else 512))
+    return row if row.doubt or smallest.cache == row.cache else row._replace(doubt=_BATCH_DOUBT)
 
 
 def _priced(subject: Subject, wishes: sizing.Wishes, result: sizing.Applied) -> Row:
-    if failure := sizing.load_fails(result):
+    if failure := sizing.load_fails(subject.card.model, result):
         return Row(wishes, result, None, None, False, failure, None)
     load = (subject.card.model, subject.version, result)
     total = sizing.total_bytes(*load, subject.weights)

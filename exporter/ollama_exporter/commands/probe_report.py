@@ -87,7 +87,7 @@ def _conclusions(result: Measurement) -> Iterator[str]:
     if result.requested and result.context and result.context != result.requested:
         yield f"Ollama applied {result.context:,} instead."
     if result.rejection:
-        yield f"a longer prompt is refused, so no input is lost in silence ({result.rejection})."
+        yield f"a longer prompt is refused, and the client is told ({result.rejection})."
     elif result.kept and result.sent and result.kept > (result.sent + result.expected) / 2:
         yield f"all {result.kept:,} tokens were read, so the context is larger than it seems."
     elif result.kept:

@@ -1,12 +1,11 @@
 """The bytes that a runner allocates for the KV cache and the recurrent state."""
 
 from ollama_exporter.sizing.model import Model
-from ollama_exporter.sizing.settings import BLOCK_BYTES, Applied, Runner
+from ollama_exporter.sizing.settings import BLOCK, BLOCK_BYTES, Applied, Runner
 from ollama_exporter.versions import Version
 
 _EXACT_FROM: Version = (0, 13, 2)
 _PADDING = 256
-_BLOCK = 32
 _F32 = 4
 
 # Ollama's engine allocates checkpoints of the recurrent state beside the live copy.
@@ -103,7 +102,7 @@ def _widths(model: Model, applied: Applied) -> list[tuple[int, bool]]:
 
 
 def _stored(elements: int, applied: Applied) -> int:
-    return elements * BLOCK_BYTES.get(applied.kv_cache_type, BLOCK_BYTES["f16"]) // _BLOCK
+    return elements * BLOCK_BYTES.get(applied.kv_cache_type, BLOCK_BYTES["f16"]) // BLOCK
 
 
 def _round_up(number: int, step: int) -> int:

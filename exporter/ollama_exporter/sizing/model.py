@@ -32,7 +32,7 @@ class Model:
     layers: Layers
     graph: Graph
     engine_accepts: bool  # whether Ollama's engine would take the file, given the architecture
-    equal_head_lengths: bool
+    head_lengths: tuple[int, int]  # of keys and of values; 0 is unknown
 
     @property
     def rules(self) -> Rules:
@@ -50,7 +50,6 @@ class Model:
         except Unsizable as reason:
             layers, unsizable = Layers(), str(reason)
         graph = _graph(meta, rules)
-        key_length, value_length = (_head_length(meta, part) for part in ("key", "value"))
         return cls(
             architecture=meta.architecture,
             trained_context=whole(meta.raw("context_length")) or None,
@@ -60,7 +59,7 @@ class Model:
             layers=layers,
             graph=graph,
             engine_accepts=not projector and _engine_accepts(meta, rules),
-            equal_head_lengths=key_length == value_length != 0,
+            head_lengths=(_head_length(meta, "key"), _head_length(meta, "value")),
         )
 
 

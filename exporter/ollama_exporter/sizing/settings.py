@@ -9,7 +9,8 @@ from ollama_exporter.units import GIB
 from ollama_exporter.versions import Version
 
 CACHE_TYPES = ("f16", "q8_0", "q4_0")
-# Bytes in a block of 32 elements, for every type that llama-server accepts.
+BLOCK = 32  # elements
+# Bytes in a block, for every type that llama-server accepts.
 BLOCK_BYTES = {
     "f32": 128,
     "f16": 64,
@@ -121,12 +122,14 @@ def apply(model: Model, version: Version, wishes: Wishes, runner: Runner | None 
     )
 
 
-def load_fails(applied: Applied) -> str | None:
+def load_fails(model: Model, applied: Applied) -> str | None:
     """Why the runner would refuse these settings. Only llama-server gets them unchecked."""
     if applied.runner is not Runner.LLAMA_SERVER or applied.kv_cache_type in UNQUANTISED:
         return None
     if applied.kv_cache_type not in BLOCK_BYTES:
         return "llama-server does not know this cache type; set OLLAMA_KV_CACHE_TYPE to f16, q8_0 or q4_0"
+    if model.layers.attention and any(length % BLOCK for length in model.head_lengths):
+        return f"a {applied.kv_cache_type} cache needs a head size that is a multiple of {BLOCK}; use f16"
     if not applied.flash_attention:
         return (
             f"a {applied.kv_cache_type} cache needs flash attention; unset OLLAMA_FLASH_ATTENTION or use f16"
@@ -142,7 +145,8 @@ def _runner(model: Model, version: Version, wishes: Wishes) -> Runner:
 
 
 def _allows_flash_attention(model: Model, version: Version) -> bool:
-    return model.equal_head_lengths and not model.embedding and version < model.rules.no_flash
+    keys, values = model.head_lengths
+    return keys == values != 0 and not model.embedding and version < model.rules.no_flash
 
 
 def _automatic_batch(model: Model, context: int, parallel: int) -> int:
