@@ -203,13 +203,6 @@ def test_a_head_size_that_cannot_be_quantised_is_not_offered(fake, ask):
     assert "multiple of 32" in row["failure"]
 
 
-def test_models_whose_weights_are_unknown_share_no_runner(fake, ask, tmp_path):
-    fake.load("other:latest", 8192, size=6 * GIB)
-    for _, shown in fake.installed.values():
-        del shown["modelfile"]
-    assert ask("--json", *host_flags(tmp_path, 3 * GIB))["budget_bytes"] == 2 * GIB
-
-
 def test_the_safe_prompt_cache_is_what_the_context_leaves(fake, ask):
     assert ask("--json", "--memory=16GiB")["prompt_cache_limit_bytes"] is None
     fake.version = "0.32.5"

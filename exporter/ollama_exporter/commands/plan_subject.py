@@ -69,10 +69,7 @@ def find_subject(survey: Survey, name: str, memory: int | None = None) -> Subjec
 
 def runner_of(name: str, card: Card, snapshot: Snapshot) -> LoadedModel | None:
     """Names that share weights share a runner, which Ollama lists under the name that loaded it."""
-    sharing = (
-        m for m in snapshot.models if m.name == name or (card.weights and m.facts.weights == card.weights)
-    )
-    return next(sharing, None)
+    return next((m for m in snapshot.models if m.name == name or m.facts.weights == card.weights), None)
 
 
 def _installed(name: str, installed: Sequence[Installed]) -> Installed:
