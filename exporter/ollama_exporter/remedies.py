@@ -4,20 +4,15 @@ import json
 import shlex
 
 
-def drop_in(unit: str, name: str, *lines: str) -> str:
-    """Named to sort after the override.conf of `systemctl edit`, so that it wins."""
-    directory = f"/etc/systemd/system/{unit}.d"
-    content = shlex.join(["[Service]", *lines])
-    return (
-        f"sudo mkdir -p {shlex.quote(directory)}\n"
-        f"printf '%s\\n' {content} | sudo tee {shlex.quote(f'{directory}/zz-{name}.conf')}\n"
-        f"sudo systemctl daemon-reload && sudo systemctl restart {shlex.quote(unit)}"
-    )
-
-
 def set_environment(unit: str, **variables: object) -> str:
-    name = next(iter(variables)).lower().removeprefix("ollama_").replace("_", "-")
-    return drop_in(unit, name, *(f"Environment={key}={value}" for key, value in variables.items()))
+    """One drop-in for each, so that a later paste undoes nothing else. `zz` wins over `systemctl edit`."""
+    directory = f"/etc/systemd/system/{unit}.d"
+    commands = [f"sudo mkdir -p {shlex.quote(directory)}"]
+    for key, value in variables.items():
+        content = shlex.join(["[Service]", f"Environment={key}={value}"])
+        file = f"{directory}/zz-{key.lower().removeprefix('ollama_').replace('_', '-')}.conf"
+        commands.append(f"printf '%s\\n' {content} | sudo tee {shlex.quote(file)}")
+    return "\n".join([*commands, f"sudo systemctl daemon-reload && {restart(unit)}"])
 
 
 def set_modelfile_context(model: str, context: int, batch: int | None = None) -> str:

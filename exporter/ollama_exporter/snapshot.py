@@ -62,6 +62,11 @@ class Configured(NamedTuple):
     tokens: int
     source: str  # modelfile, server or default
 
+    @property
+    def origin(self) -> str:
+        origins = {"modelfile": "its Modelfile", "server": "OLLAMA_CONTEXT_LENGTH"}
+        return origins.get(self.source, "Ollama's default")
+
 
 class Server(NamedTuple):
     version: str | None = None
@@ -73,6 +78,10 @@ class Server(NamedTuple):
     total_vram: int | None = None
     gpu_sizes: Mapping[str, int] = {}  # by the name in the log
     gpu_lost: str | None = None  # the evidence
+
+    def caps_batch(self, applied: Applied) -> bool:
+        """Without flash attention CUDA gets 512 at most, and 256 on a small card, whatever the context."""
+        return not applied.flash_attention and any("cuda" in gpu for gpu in self.gpu_sizes)
 
 
 class Budget(NamedTuple):

@@ -153,8 +153,8 @@ def test_routes_and_own_polls():
 
 
 def test_only_a_round_time_is_a_client_giving_up():
-    found = events(lines.access(code=500, took="5m0s"), lines.access(code=500, took="4m47s"))
-    assert [event for event in found if isinstance(event, ev.ClientGaveUp)] == [ev.ClientGaveUp(300)]
+    found = events(lines.access(code=500, took=took) for took in ("5m0s", "4m59s", "4m47s", "0s"))
+    assert [event.seconds for event in found if isinstance(event, ev.ClientGaveUp)] == [300, 299]
 
 
 def test_the_weights_are_those_after_model_even_with_spaces_in_the_path():

@@ -235,3 +235,10 @@ def test_the_servers_context_is_the_fix_only_where_it_applied(context, fix):
         lines.start(OLLAMA_CONTEXT_LENGTH=32768), lines.load(A, context), lines.cut(context, context + 9)
     )
     assert fix in rig.findings("OllamaPromptTruncated")[0].commands
+
+
+def test_gpu_overhead_is_not_room():
+    rigs = [started(gpu=True, OLLAMA_GPU_OVERHEAD=overhead) for overhead in (0, 4 * GIB)]
+    for rig in rigs:
+        rig.poll()
+    assert [rig.tracker.snapshot().budget.size for rig in rigs] == [14 * GIB, 10 * GIB]

@@ -16,7 +16,6 @@ from ollama_exporter.units import format_bytes, format_tokens
 
 _BAR = 10
 _VERDICTS = {True: ("yes", "green"), False: ("no", "red"), None: ("?", "")}
-_SOURCES = {"modelfile": "its Modelfile", "server": "OLLAMA_CONTEXT_LENGTH", "default": "Ollama's default"}
 
 
 def print_plan(plan: Plan, unit: str) -> None:
@@ -138,7 +137,7 @@ def _print_remedies(output: Console, plan: Plan, row: Row, unit: str) -> None:
     if configured := configured_context(subject.card, subject.server):
         now = f"A request without num_ctx now gets {format_tokens(configured.tokens)}"
         overrides = ", so 3 would change nothing for this model" * (configured.source == "modelfile")
-        say(output, f"{now}, from {_SOURCES[configured.source]}{overrides}.")
+        say(output, f"{now}, from {configured.origin}{overrides}.")
     if (loaded := subject.loaded) and loaded.context:
         chooser = ", which a request chose" * (loaded.chosen_by == "request")
         say(output, f"{loaded.name} is loaded with {format_tokens(loaded.context)}{chooser}.")

@@ -124,8 +124,7 @@ def make_row(subject: Subject, wishes: sizing.Wishes, context: int) -> Row:
     row = _priced(subject, wishes, applied(subject, wishes))
     if not batch_may_shrink(subject, row):
         return row
-    # Without flash attention, CUDA gets 512 at most, and 256 on a small card.
-    held_down = not row.applied.flash_attention and any("cuda" in gpu for gpu in subject.server.gpu_sizes)
+    held_down = subject.server.caps_batch(row.applied)
     for batch in _SMALLER_BATCHES:
         if (held_down or not row.fits) and batch < row.applied.batch:
             row = _priced(subject, wishes, replace(row.applied, batch=batch))

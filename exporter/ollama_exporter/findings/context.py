@@ -14,7 +14,6 @@ _CONTEXT_CHANGES = 3  # in an hour
 _LOADS, _LOADS_WINDOW = 5, 600
 _LARGER = 1.1
 _DAY = 86400
-_SOURCES = {"modelfile": "its Modelfile", "server": "OLLAMA_CONTEXT_LENGTH", "default": "Ollama's default"}
 
 
 def _at(context: int | None) -> str:
@@ -102,9 +101,8 @@ def full_contexts(case: Case) -> Iterator[Finding]:
 def overrides(case: Case) -> Iterator[Finding]:
     for model in case.snapshot.models:
         if model.overridden and model.context and model.configured:
-            tokens, source = model.configured
             evidence = f"{model.name}: {case.requester(model)} set the context to {model.context:,};"
-            evidence += f" {_SOURCES[source]} gives {tokens:,}."
+            evidence += f" {model.configured.origin} gives {model.configured.tokens:,}."
             advice = "Remove num_ctx from the client, or make it the model's own, so that clients agree:"
             commands = remedies.set_modelfile_context(model.name, model.context)
             yield Finding("OllamaContextOverridden", "warning", model.name, evidence, advice, commands)

@@ -50,6 +50,11 @@ def _scale(unit: str) -> tuple[float, float]:
     return SECONDS[match[1]], float(match[2] or 0) * 60 + float(match[3] or 0)
 
 
+def _is_round(seconds: float) -> bool:
+    """Above a minute the log drops the fraction, so a timeout of 5 minutes can read 4m59s."""
+    return seconds + 1 >= _ROUND_TIMEOUT and (seconds + 1) % _ROUND_TIMEOUT <= 1.3
+
+
 def has_ollamas_route(line: str) -> bool:
     return route(line.partition('"')[2].partition('"')[0].partition("?")[0]) not in (OTHER, "/")
 
@@ -72,7 +77,7 @@ def parse(lines: list[str], now: float | None) -> list[ev.Timed]:
             for row, duration in zip(rows, seconds, strict=True):
                 if code == "503":
                     events.append((now or local_time(row[0]), ev.QueueFull()))
-                elif duration >= _ROUND_TIMEOUT - 0.5 and (duration + 0.5) % _ROUND_TIMEOUT <= 1.5:
+                elif _is_round(duration):
                     events.append((now or local_time(row[0]), ev.ClientGaveUp(duration)))
         seconds.sort()
         events.append((now or local_time(rows[-1][0]), ev.Requests(route(path), code, seconds)))

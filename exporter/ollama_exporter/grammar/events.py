@@ -42,6 +42,7 @@ class ServerSettings(NamedTuple):
     new_engine: bool = False
     debug: bool = False
     gpus_hidden: bool = False
+    gpu_overhead: int = 0  # bytes on each GPU that Ollama leaves alone
     prompt_cache_limit: float | None = None
 
 

@@ -12,6 +12,7 @@ from ollama_exporter.tracker.residents import Resident
 from ollama_exporter.versions import CLAMPS_CONTEXT, parse_version
 
 STUCK_AFTER = 600  # seconds past the expiry, with no request finishing
+_CAPPED_BATCH = 512
 
 
 def configured_context(card: Card, server: Server) -> Configured | None:
@@ -60,7 +61,8 @@ def forecast_for(
 ) -> Forecast:
     # A runner can hold tied embeddings twice, and its log leaves out a projector.
     weights = max(on_disk or 0, sum(load.by_device(Holds.WEIGHTS).values()))
-    return forecast(card.model, parse_version(server.version), applied, weights, card.num_batch)
+    batch = card.num_batch or (_CAPPED_BATCH if server.caps_batch(applied) else None)
+    return forecast(card.model, parse_version(server.version), applied, weights, batch)
 
 
 def describe(

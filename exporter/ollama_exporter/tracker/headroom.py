@@ -11,9 +11,14 @@ from ollama_exporter.tracker.residents import Resident
 
 class Headroom:
     def __init__(
-        self, seen: Observation, residents: Sequence[Resident], logged_gpus: Sequence[DeviceFound] | None
+        self,
+        seen: Observation,
+        residents: Sequence[Resident],
+        logged_gpus: Sequence[DeviceFound] | None,
+        gpu_overhead: int,
     ) -> None:
         """`logged_gpus` are those that Ollama says it uses, or None if its log does not say."""
+        self._gpu_reserve = SYSTEM_RESERVE + gpu_overhead
         self._server_seen = bool(seen.processes and seen.processes.server)
         alive = [resident for resident in residents if self._is_alive(resident)]
         # Mapped weights are page cache, and so count as available, yet their model needs them.
@@ -41,7 +46,7 @@ class Headroom:
             return None if host is None else Budget(max(host, 0), on_gpu=False)
         if self._vram is None:
             return None
-        size = self._vram + in_vram - SYSTEM_RESERVE * self._gpu_count
+        size = self._vram + in_vram - self._gpu_reserve * self._gpu_count
         if self._shares_host and host is not None:
             size = min(size, host + in_vram)
         return Budget(max(size, 0), on_gpu=True)

@@ -66,7 +66,8 @@ class ServerLog:
             )
         host_gpus = [gpu for gpu in (seen and seen.gpus) or () if not gpu.integrated]
         gpus = self.gpus
-        vram = None if gpus is None else sum(gpu.total or 0 for gpu in gpus)
+        overhead = settings.gpu_overhead if settings else 0
+        vram = None if gpus is None else sum(max((gpu.total or 0) - overhead, 0) for gpu in gpus)
         if last_load and (last_load.started or 0) < (self._started or 0):
             last_load = None
         return Server(

@@ -15,7 +15,8 @@ def snapshot_of(state: State) -> Snapshot:
     visible = state.visible(server)
     installed = seen.api.installed if seen and seen.api else ()
     models: list[LoadedModel] = []
-    headroom = Headroom(seen, state.residents.current, state.server.gpus) if seen else None
+    overhead = server.settings.gpu_overhead if server.settings else 0
+    headroom = Headroom(seen, state.residents.current, state.server.gpus, overhead) if seen else None
     if seen and headroom:
         by_name = {model.name: model for model in installed}
         last_answer = (state.traffic.last_answer or 0) if visible.log and not state.logs.replaying else None
