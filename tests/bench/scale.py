@@ -11,7 +11,7 @@ from tests.support.fake_ollama import fake_ollama
 from tests.support.ollama import real_ollama
 
 POLLS, INTERVAL = 60, 0.1
-SECONDS = 8
+SECONDS, ROUNDS = 3, 4
 
 
 def _cost_of_a_poll(daemon):
@@ -65,8 +65,8 @@ def _requests(home, rate):
     recorded = lines.recording("0.32.5-two-models").splitlines()
     first = next(n for n, line in enumerate(recorded) if "done request: POST /tokenize" in line)
     last = next(n for n, line in enumerate(recorded) if n > first and "all slots are idle" in line)
-    log, tenth = home / f"{rate}-a-second.log", recorded[first : last + 1] * (rate // 10)
-    log.touch()
+    log, tenth = home / "requests.log", lines.text(recorded[first : last + 1] * (rate // 10))[:-1]
+    log.write_text("")
     with fake_ollama() as fake:
         fake.load("a:latest", 256)
         with exporter(home, "--ollama.url", fake.url, "--logs.file", log) as daemon:
@@ -92,7 +92,10 @@ def run(home, results):
     detail = f"{many * 1e3:.1f} ms a poll and scrape"
     results.add("CPU, 5,000 processes over 500", many / few, at_most=2, detail=detail)
 
-    few, many = _requests(home, 100), _requests(home, 1000)
+    # In turns, and the least of each, because the speed of a shared core drifts.
+    few, many = map(
+        min, zip(*((_requests(home, 100), _requests(home, 1000)) for _ in range(ROUNDS)), strict=True)
+    )
     results.add(
-        "CPU, 1,000 requests a second over 100", many / few, at_most=11, detail=f"{many:.1%} of a core"
+        "CPU, 1,000 requests a second over 100", many / few, at_most=10, detail=f"{many:.1%} of a core"
     )

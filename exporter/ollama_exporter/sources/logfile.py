@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ollama_exporter.errors import SourceError
+from ollama_exporter.sources.inotify import Changes
 from ollama_exporter.sources.lines import CHUNK, Lines
 from ollama_exporter.sources.readings import LogBatch
 from ollama_exporter.units import MIB
 
 BACKLOG = 256 * MIB
-PAUSE = 0.5  # seconds between looks at a quiet file
+PAUSE = 2.0  # seconds between looks at a file of which inotify reports nothing
 ROTATION_GRACE = 2.0  # seconds for which the path may be missing
 HISTORY_PAUSE = 1.5  # A pipe that is silent for this long has delivered its history.
 HISTORY_TIME = 5.0  # After this long, any pause will do: a busy server never makes a long one.
@@ -24,6 +25,7 @@ HISTORY_TIME = 5.0  # After this long, any pause will do: a busy server never ma
 _START = b"server config"  # in the first line that a server logs
 _HEAD = 4 * CHUNK  # bytes within which it has said all about itself
 _SEARCH_STEP = 4 * CHUNK
+_GATHER = 0.1  # seconds. Lines come in bursts, and each waking costs more than many lines do.
 _BRIEF_PAUSE = 0.02
 _FINGERPRINT = 256
 _GZIP = b"\x1f\x8b"
@@ -100,6 +102,7 @@ class LogFile:
         self._path = path
         self._current: _OpenFile | None = None
         self._rotated: _OpenFile | None = None
+        self._changes: Changes | None = None
         self._next_is_backlog = True
         with contextlib.suppress(OSError):  # Following it fails the same way, and reports why.
             self._open()
@@ -109,13 +112,11 @@ class LogFile:
         try:
             if self._path.suffix == ".gz":
                 yield from self._read_archive()
-            caught_up, missing_since, pause = False, None, PAUSE
+            caught_up, missing_since = False, None
             while True:
                 # A writer that was not told of the rotation goes on writing to the old file.
                 for file in filter(None, (self._rotated, self._current)):
-                    for batch in file.drain():
-                        pause = PAUSE / 8  # Lines come in bursts.
-                        yield batch
+                    yield from file.drain()
                 try:
                     if not self._current or not os.path.samestat(self._path.stat(), self._current.identity):
                         self._open()
@@ -129,8 +130,8 @@ class LogFile:
                 if not caught_up:
                     caught_up = True
                     yield LogBatch(live=True)
-                time.sleep(pause)
-                pause = min(4 * pause, PAUSE)
+                if missing_since or not self._changes or self._changes.wait(PAUSE):
+                    time.sleep(_GATHER)
         except OSError as error:
             raise unreadable(self._path, error) from None
 
@@ -139,6 +140,9 @@ class LogFile:
         if self._rotated:
             self._rotated.stream.close()
         self._rotated, self._current, self._next_is_backlog = self._current, opened, False
+        if self._changes:
+            self._changes.close()
+        self._changes = Changes(file.stream.fileno() for file in (self._rotated, self._current) if file)
 
     def _read_archive(self) -> Iterator[LogBatch]:
         if self._next_is_backlog or self._current:
