@@ -40,7 +40,8 @@ def eventful():
 
 def test_the_exposition_is_the_golden_one(request):
     """`pytest --update` rewrites it."""
-    text = VOLATILE.sub("", eventful().scrape().text)
+    # prometheus-client 0.16 writes 1e+10 as 1e+010.
+    text = re.sub(r"e\+0(\d\d)", r"e+\1", VOLATILE.sub("", eventful().scrape().text))
     if request.config.getoption("--update"):
         GOLDEN.write_text(text)
     assert text == GOLDEN.read_text()

@@ -39,7 +39,7 @@ def test_its_process_and_its_log(tmp_path):
 
     log, api_port, port = tmp_path / "server.log", free_port(), free_port()
     lines.append(log, lines.start(), lines.go("starting llama-server", f'cmd="{" ".join(runner(port))}"'))
-    env = ENV | {"PYTHONPATH": str(ROOT)}
+    env = ENV | {"PYTHONPATH": ":".join([str(ROOT), *sys.path])}
     with (
         running(
             [tmp_path / "ollama", "serve", api_port, *runner(port)], log, cwd=tmp_path, env=env

@@ -41,7 +41,8 @@ class Ollama:
     def create(self, name, geometry, **fields):
         weights = gguf(geometry).read_bytes()
         digest = "sha256:" + hashlib.sha256(weights).hexdigest()
-        httpx.post(f"{self.url}/api/blobs/{digest}", content=weights, timeout=60, trust_env=False)
+        if not httpx.head(blob := f"{self.url}/api/blobs/{digest}", trust_env=False).is_success:
+            httpx.post(blob, content=weights, timeout=60, trust_env=False).raise_for_status()
         files = {"model.gguf": digest}
         self.post("/api/create", model=name, files=files, stream=False, **fields).raise_for_status()
 

@@ -116,7 +116,9 @@ class Client:
 
     def _note_socket(self, step: str, details: Mapping[str, Any]) -> None:
         if step in ("connection.connect_tcp.complete", "connection.start_tls.complete"):
-            self._socket = details["return_value"].get_extra_info("socket")
+            self._socket = connection = details["return_value"].get_extra_info("socket")
+            # Debian 12's httpx leaves this off, and each POST would wait 40 ms for an acknowledgement.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def _hang_up(self) -> None:
         if self._socket:
