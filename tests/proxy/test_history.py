@@ -21,7 +21,9 @@ QUIET_SECONDS = 0.3
 
 
 def post(proxy, path, body):
-    return httpx.post(proxy.url + path, json=body, timeout=60, trust_env=False).raise_for_status()
+    reply = httpx.post(proxy.url + path, json=body, timeout=60, trust_env=False)
+    reply.raise_for_status()
+    return reply
 
 
 def renders(ollama):
