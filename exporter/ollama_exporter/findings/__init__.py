@@ -3,7 +3,7 @@
 from typing import get_args
 
 from ollama_exporter.findings import context, health, memory
-from ollama_exporter.findings.case import Case, Finding, Severity
+from ollama_exporter.findings.case import Case, Finding, Severity, sentence
 
 __all__ = ["Case", "Finding", "blind_spots", "examine"]
 
@@ -24,7 +24,7 @@ def blind_spots(case: Case) -> list[str]:
     states = [state for state in snapshot.sources if snapshot.up or state.source != "api"]
     sources = {state.source for state in snapshot.sources}
     problems = dict.fromkeys(state.problem for state in states if state.problem)
-    spots = [f"{problem[:1].upper()}{problem[1:]}." for problem in problems]
+    spots = [sentence(problem) for problem in problems]
     if case.now is None:
         if not snapshot.visible.log:
             spots.append(f"Cut prompts and loads are only in Ollama's log; add `journalctl -u {case.unit}`.")

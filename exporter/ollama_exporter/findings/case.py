@@ -125,5 +125,9 @@ def identity(load: PastLoad | None) -> str | None:
     return (load.model or load.facts.weights) if load else None
 
 
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

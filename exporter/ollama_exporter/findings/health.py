@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ollama_exporter import remedies
-from ollama_exporter.findings.case import Case, Finding, identity, plural, title
+from ollama_exporter.findings.case import Case, Finding, identity, plural, sentence, title
 from ollama_exporter.grammar.events import HOST, Failure
 from ollama_exporter.history import PastLoad, Trouble
 from ollama_exporter.units import format_bytes, format_duration
@@ -25,11 +25,9 @@ def down(case: Case) -> Iterator[Finding]:
     if case.snapshot.up is False:
         cause = next(state.problem for state in case.snapshot.sources if state.source == "api") or ""
         evidence, _, remedy = cause.partition("; ")
-        advice = f"{remedy[:1].upper()}{remedy[1:]}."
+        advice = sentence(remedy)
         commands = f"systemctl status {shlex.quote(case.unit)}"
-        yield Finding(
-            "OllamaDown", "critical", None, f"{evidence[:1].upper()}{evidence[1:]}.", advice, commands
-        )
+        yield Finding("OllamaDown", "critical", None, sentence(evidence), advice, commands)
 
 
 def failed_loads(case: Case) -> Iterator[Finding]:
@@ -66,7 +64,7 @@ def gpus(case: Case) -> Iterator[Finding]:
     server = case.snapshot.server
     if server.gpu_lost:
         advice = "Check the driver, and that Ollama's user or container can open the device. Then restart it:"
-        evidence = f"{server.gpu_lost[:1].upper()}{server.gpu_lost[1:]}."
+        evidence = sentence(server.gpu_lost)
         commands = f"nvidia-smi || rocm-smi\n{remedies.restart(case.unit)}"
         yield Finding("OllamaGPULost", "warning", None, evidence, advice, commands)
         return

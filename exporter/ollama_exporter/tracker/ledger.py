@@ -62,10 +62,11 @@ class Tally:
             self.extend(key, spell)
 
     def freeze(self) -> ModelTally:
-        fill = self.fill.frozen() if self.fill else None
-        self.frozen = self.frozen or ModelTally(
-            dict(self.counts), fill, self.last_cut, self.last_chat_cut, dict(self.last_kills)
-        )
+        if not self.frozen:
+            fill = self.fill.frozen() if self.fill else None
+            self.frozen = ModelTally(
+                dict(self.counts), fill, self.last_cut, self.last_chat_cut, dict(self.last_kills)
+            )
         return self.frozen
 
 
