@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ollama_exporter import units
-from ollama_exporter.names import canonical
-from ollama_exporter.versions import NEWEST, parse_version
+from ollama_exporter.records import units
+from ollama_exporter.records.names import canonical
+from ollama_exporter.records.versions import NEWEST, parse_version
 
 
 @pytest.mark.parametrize("text", ["32k", "32K", "32768", "32,768", "32 768", "32_768", " 32 k "])

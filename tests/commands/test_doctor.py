@@ -5,8 +5,9 @@ import subprocess
 import pytest
 import yaml
 
-from ollama_exporter.findings import Case, examine
-from ollama_exporter.saved_logs import read_saved_logs
+from ollama_exporter.collect.saved_logs import read_saved_logs
+from ollama_exporter.findings import examine
+from ollama_exporter.findings.case import Case
 from ollama_exporter.tracker import Tracker
 from tests.support import journal, lines
 from tests.support.exporter import run

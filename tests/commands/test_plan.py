@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 from ollama_exporter import cli
-from ollama_exporter.commands import plan as plan_command
-from ollama_exporter.commands.plan_subject import _settings_of_runners
+from ollama_exporter.cli.plan import command as plan_command
+from ollama_exporter.cli.plan.inputs import _settings_of_runners
 from ollama_exporter.grammar.command import parse_command
-from ollama_exporter.grammar.events import ServerSettings
+from ollama_exporter.records.events import ServerSettings
+from ollama_exporter.records.units import GIB, MIB
 from ollama_exporter.sources import journal, logfile
 from ollama_exporter.sources.endpoint import Endpoint
 from ollama_exporter.sources.journal_command import Journalctl
-from ollama_exporter.units import GIB, MIB
 from tests.sizing.loads import SHOW, metadata
 from tests.support.exporter import run
 from tests.support.fake_ollama import fake_ollama

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from ollama_exporter.units import MIB
+from ollama_exporter.records.units import MIB
 from tests.support.exporter import run
 from tests.support.ollama import real_ollama
 

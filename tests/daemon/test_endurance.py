@@ -9,14 +9,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ollama_exporter.feeds import Feed
-from ollama_exporter.options import Target
+from ollama_exporter.collect.feeds import Feed
+from ollama_exporter.collect.monitor import Monitor
+from ollama_exporter.collect.target import Target
+from ollama_exporter.records.logs import LogBatch
+from ollama_exporter.records.units import MIB
 from ollama_exporter.sources.endpoint import Endpoint, parse_endpoint
 from ollama_exporter.sources.processes import Processes
-from ollama_exporter.sources.readings import LogBatch
-from ollama_exporter.survey import Survey
 from ollama_exporter.tracker import Tracker
-from ollama_exporter.units import MIB
 from tests.support import lines
 from tests.support.exporter import exporter
 from tests.support.fake_ollama import fake_ollama
@@ -200,9 +200,9 @@ def test_an_address_that_the_host_gets_after_the_start_is_local(fake, monkeypatc
     target = Target(parse_endpoint(fake.url), collectors=frozenset({"memory"}))
     monkeypatch.setattr(Endpoint, "is_local", lambda endpoint: not fake.faults)
     fake.faults["*"] = lambda handler: handler.reply(502, b"")
-    survey = Survey(target)
-    survey.poll()
-    assert survey.tracker.snapshot().memory is None
+    monitor = Monitor(target)
+    monitor.poll()
+    assert monitor.tracker.snapshot().memory is None
     fake.faults.clear()
-    survey.poll()
-    assert survey.tracker.snapshot().memory.limit > 0
+    monitor.poll()
+    assert monitor.tracker.snapshot().memory.limit > 0

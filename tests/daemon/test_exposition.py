@@ -6,8 +6,8 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from ollama_exporter.metrics.exposition import Exposition
 from ollama_exporter.metrics.families import FAMILIES
 from ollama_exporter.metrics.reference import reference
-from ollama_exporter.sources.gpu import Gpu
-from ollama_exporter.units import GIB
+from ollama_exporter.records.readings import Gpu
+from ollama_exporter.records.units import GIB
 from tests.support import lines
 from tests.support.exporter import exporter
 from tests.support.fake_ollama import fake_ollama

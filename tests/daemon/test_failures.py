@@ -9,8 +9,8 @@ import time
 
 import pytest
 
-from ollama_exporter.logs import Outages
-from ollama_exporter.sources.readings import SourceState
+from ollama_exporter.collect.outages import Outages
+from ollama_exporter.records.readings import SourceState
 from tests.support import lines
 from tests.support.exporter import exporter, run
 from tests.support.fake_ollama import fake_ollama

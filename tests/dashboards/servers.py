@@ -7,7 +7,7 @@ import time
 
 import httpx
 
-from ollama_exporter.units import GIB, MIB
+from ollama_exporter.records.units import GIB, MIB
 from tests.alerts import recordings
 from tests.support import journal, lines
 from tests.support.exporter import exporter

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from ollama_exporter.units import GIB, MIB
+from ollama_exporter.records.units import GIB, MIB
 from tests.alerts.shipped import RULES
 from tests.dashboards import servers
 from tests.dashboards.boards import BOARDS, grafana_data, panel, queries
@@ -113,7 +113,7 @@ def test_the_variables_find_every_server(fleet):
     assert {labels[label] for labels, _ in fleet.run({"expr": selector})} == set(fleet.instances.values())
 
 
-def test_at_a_glance(fleet):
+def test_at_a_read_settings(fleet):
     def shown(server):
         titles = ("Prompts cut", "Chats cut", "OOM kills", "In swap")
         return [fleet.latest("ollama-memory", title, server).get(None) for title in titles]

@@ -3,9 +3,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ollama_exporter.grammar import events as ev
 from ollama_exporter.grammar.decoder import Decoder
-from ollama_exporter.sources.readings import LogBatch
+from ollama_exporter.records import events as ev
+from ollama_exporter.records.logs import LogBatch
 from tests.support import lines
 
 TODAY = datetime(2027, 1, 4, tzinfo=UTC).timestamp()

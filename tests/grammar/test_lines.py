@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ollama_exporter.grammar import access
-from ollama_exporter.grammar import events as ev
 from ollama_exporter.grammar.command import parse_command
 from ollama_exporter.grammar.decoder import Decoder
-from ollama_exporter.sources.readings import MAX_LINE, LogBatch
-from ollama_exporter.units import MIB
+from ollama_exporter.records import events as ev
+from ollama_exporter.records.logs import MAX_LINE, LogBatch
+from ollama_exporter.records.units import MIB
 from tests.support import lines
 from tests.support.lines import go
 from tests.support.rig import Rig, saved
@@ -37,9 +37,9 @@ def events(*parts):
 @pytest.mark.parametrize(
     ("line", "event"),
     [
-        ("llama_context: n_ctx         = 8192", ev.LoadFacts(n_ctx=8192)),
-        ("llama_new_context_with_model: n_ctx_per_seq = 2048", ev.LoadFacts(slot_cells=2048)),
-        ("resolve_fused_ops: Flash Attention enabled", ev.LoadFacts(flash_attention=True)),
+        ("llama_context: n_ctx         = 8192", ev.RunnerFacts(n_ctx=8192)),
+        ("llama_new_context_with_model: n_ctx_per_seq = 2048", ev.RunnerFacts(slot_cells=2048)),
+        ("resolve_fused_ops: Flash Attention enabled", ev.RunnerFacts(flash_attention=True)),
         (
             "load_tensors:  CUDA_Host model buffer size =  2.00 MiB",
             ev.Buffer(ev.Holds.WEIGHTS, "CPU", 2 * MIB, True),
@@ -54,7 +54,7 @@ def events(*parts):
         ),
         (
             "srv    load_model: prompt cache is enabled, size limit: no limit",
-            ev.LoadFacts(prompt_cache_limit=math.inf),
+            ev.RunnerFacts(prompt_cache_limit=math.inf),
         ),
         (
             "       eval time =     155.00 ms /     8 tokens (19.43 ms per token)",
@@ -71,7 +71,7 @@ def events(*parts):
         ),
         (
             go("requested context size too large for model", "num_ctx=8192 num_parallel=2 n_ctx_train=1024"),
-            ev.LoadForetold(ev.LoadFacts(requested_context=4096, trained_context=1024)),
+            ev.LoadForetold(ev.RunnerFacts(requested_context=4096, trained_context=1024)),
         ),
     ],
 )
@@ -161,7 +161,7 @@ def test_the_weights_are_those_after_model_even_with_spaces_in_the_path():
     words = f"/my apps/llama-server --mmproj /b/{lines.blob('p')}"
     words += f" --model /my models/{lines.blob('w')} -c 600 -np 2"
     facts = parse_command(words.split())
-    assert (facts.weights, facts.context, facts.runner) == (lines.blob("w"), 300, "llama-server")
+    assert (facts.weights, facts.context, facts.engine) == (lines.blob("w"), 300, "llama-server")
 
 
 @pytest.mark.parametrize("prefix", ["", "Jan 02 17:39:14 host ollama[7]: ", "ollama  | "])

@@ -9,7 +9,7 @@ import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from ollama_exporter.grammar.access import OWN_ADDRESS
+from ollama_exporter.records.routes import OWN_ADDRESS
 from tests.support.exporter import Exporter, exporter
 from tests.support.programs import free_port
 

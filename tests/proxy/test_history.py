@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 
-from ollama_exporter.grammar.access import OWN_ADDRESS
+from ollama_exporter.records.routes import OWN_ADDRESS
 from tests.proxy.chats import CONTEXT, PATHS, TEMPLATE, chat
 from tests.proxy.scripted import LOADED, MODEL, encoded, proxied, send
 from tests.proxy.streams import STREAMS

@@ -7,18 +7,18 @@ import time
 
 import pytest
 
-from ollama_exporter.grammar import events as ev
-from ollama_exporter.grammar.decoder import Decoded
-from ollama_exporter.history import Trouble
 from ollama_exporter.proxy import accounting, faults, usage
 from ollama_exporter.proxy.headers import for_upstream
 from ollama_exporter.proxy.server import Proxy
-from ollama_exporter.snapshot import Count, Usage
+from ollama_exporter.records import events as ev
+from ollama_exporter.records.history import Trouble
+from ollama_exporter.records.logs import Decoded
+from ollama_exporter.records.readings import ApiReading, Installed, Observation, PsRow
+from ollama_exporter.records.snapshot import Count, Usage
 from ollama_exporter.sources.endpoint import Endpoint
-from ollama_exporter.sources.readings import ApiReading, Installed, Listed, Observation
 from ollama_exporter.tracker import Tracker
 from ollama_exporter.tracker.ledger import MAX_REMOVED
-from ollama_exporter.tracker.proxied import Exchange
+from ollama_exporter.tracker.proxied import ProxiedRequest
 from tests.proxy.scripted import MODEL, send
 from tests.proxy.streams import STREAMS
 
@@ -26,7 +26,7 @@ CHAT = STREAMS[0]
 
 
 def poll(tracker, context=None):
-    loaded = (Listed(MODEL, "d", "", "", 1, 0, context, None),) if context else ()
+    loaded = (PsRow(MODEL, "d", "", "", 1, 0, context, None),) if context else ()
     api = ApiReading("0.24.0", (Installed(MODEL, "d", 1, False),), loaded, {}, False)
     tracker.observe(Observation(time.time(), time.monotonic(), api))
 
@@ -40,17 +40,19 @@ def tracker():
 
 
 def served(tracker, model=MODEL, **fields):
-    tracker.proxy_finished(tracker.proxy_started(model, "/api/chat"), Exchange(model, 200, True, **fields))
+    tracker.proxy_finished(
+        tracker.proxy_started(model, "/api/chat"), ProxiedRequest(model, 200, True, **fields)
+    )
 
 
 def test_series_are_bounded_and_a_running_request_keeps_its_own(tracker):
-    flight = tracker.proxy_started("M", "/api/chat")
+    labels = tracker.proxy_started("M", "/api/chat")
     for number in range(1000):
         served(tracker, f"m{number}:cloud", num_ctx=1)
     proxy = tracker.snapshot().proxy
     assert max(len(proxy.routes), len(proxy.overrides)) <= 2 * MAX_REMOVED + 3
-    assert proxy.routes[flight].in_flight == 1
-    assert flight.model == MODEL
+    assert proxy.routes[labels].in_flight == 1
+    assert labels.model == MODEL
 
 
 def test_the_fill_of_a_first_prompt_waits_for_the_context(tracker):
@@ -58,7 +60,7 @@ def test_the_fill_of_a_first_prompt_waits_for_the_context(tracker):
     assert tracker.snapshot().proxy.routes[MODEL, "/api/chat"].fill is None
     poll(tracker, context=100)
     assert tracker.snapshot().proxy.routes[MODEL, "/api/chat"].fill.total == 0.95
-    assert (Trouble.NEARLY_FULL, MODEL) in tracker.history().spells
+    assert (Trouble.NEARLY_FULL, MODEL) in tracker.history().troubles
 
 
 def test_the_client_behind_a_context_is_named_until_the_model_unloads(tracker):

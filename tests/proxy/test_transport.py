@@ -10,8 +10,8 @@ import threading
 import psutil
 import pytest
 
-from ollama_exporter.grammar.access import OWN_ADDRESS
 from ollama_exporter.proxy.routes import EXAMINED_BYTES
+from ollama_exporter.records.routes import OWN_ADDRESS
 from tests.bench.proxy import CONCURRENT, intact_streams
 from tests.proxy.scripted import MODEL, SSE, encoded, proxied, send, send_raw
 from tests.proxy.streams import PROMPT_TOKENS, STREAMS

@@ -5,13 +5,16 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ollama_exporter.sizing import Applied, Model, Runner, Wishes, apply
-from ollama_exporter.versions import LLAMA_SERVER, parse_version
+from ollama_exporter.records.model import Model
+from ollama_exporter.records.settings import Applied, Engine, Requested
+from ollama_exporter.records.versions import LLAMA_SERVER, parse_version
+from ollama_exporter.sizing import apply
+from ollama_exporter.sizing.model import read_model
 
 DATA = Path(__file__).parents[1] / "data/kv"
 SHOW = json.loads((DATA / "show.json").read_text())
 SHOW_PLAIN = json.loads((DATA / "show-plain.json").read_text())
-MODELS = {name: Model.from_metadata(info) for name, info in SHOW.items()}
+MODELS = {name: read_model(info) for name, info in SHOW.items()}
 
 ENGINES = (0, 24, 0)  # the last release with Ollama's own engine and the bundled llama.cpp
 
@@ -30,7 +33,7 @@ class Load:
 def _load(row):
     model, server = MODELS[row["model"]], row["version"].startswith("b")
     version = LLAMA_SERVER if server else parse_version(row["version"])
-    wishes = Wishes(
+    requested = Requested(
         context=int(row["num_ctx"]),
         parallel=int(row["parallel"]),
         kv_cache_type=row["kv_cache_type"],
@@ -38,10 +41,10 @@ def _load(row):
         batch=int(row["num_batch"]),
         new_engine=row["new_engine_env"] == "True",
     )
-    applied = apply(model, version, wishes)
-    if applied.runner is Runner.LLAMA_SERVER:
+    applied = apply(model, version, requested)
+    if applied.engine is Engine.LLAMA_SERVER:
         # It was started by hand, also with slots that Ollama would not have asked for.
-        applied = replace(applied, parallel=wishes.parallel)
+        applied = replace(applied, parallel=requested.parallel)
     return Load(row, model, version, applied)
 
 

@@ -5,22 +5,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ollama_exporter import sizing
-from ollama_exporter.sizing import CACHE_TYPES, SYSTEM_RESERVE, Applied, Model, Runner, Wishes
-from ollama_exporter.units import GIB
-from ollama_exporter.versions import NEWEST
+from ollama_exporter.records.settings import Applied, Engine, Requested
+from ollama_exporter.records.units import GIB
+from ollama_exporter.records.versions import NEWEST
+from ollama_exporter.sizing import CACHE_TYPES, SYSTEM_RESERVE
+from ollama_exporter.sizing.model import read_model
 from tests.sizing.loads import ENGINES, MODELS, SHOW
 
-PUBLISHED_LLAMA = Model.from_metadata(SHOW["wide-llama-8b"] | {"llama.block_count": 32})
+PUBLISHED_LLAMA = read_model(SHOW["wide-llama-8b"] | {"llama.block_count": 32})
 
 
 @pytest.mark.parametrize("model", [PUBLISHED_LLAMA, MODELS["llama3.1-8b"]], ids=["published", "narrow"])
 @pytest.mark.parametrize("flash", [None, True, False])
-@pytest.mark.parametrize("runner", Runner)
+@pytest.mark.parametrize("runner", Engine)
 def test_llama_8b(model, runner, flash):
-    version = NEWEST if runner is Runner.LLAMA_SERVER else ENGINES
+    version = NEWEST if runner is Engine.LLAMA_SERVER else ENGINES
 
     def applied(context):
-        return sizing.apply(model, version, Wishes(context, flash_attention=flash), runner)
+        return sizing.apply(model, version, Requested(context, flash_attention=flash), runner)
 
     def total(context):
         return sizing.total_bytes(model, version, applied(context), 4_900_000_000)
@@ -39,7 +41,7 @@ def test_llama_8b(model, runner, flash):
 
 APPLIED = st.builds(
     Applied,
-    runner=st.sampled_from(Runner),
+    runner=st.sampled_from(Engine),
     context=st.integers(1, 200).map(lambda steps: steps * 256),
     parallel=st.integers(1, 4),
     kv_cache_type=st.sampled_from(CACHE_TYPES),

@@ -8,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ollama_exporter import sizing
-from ollama_exporter.sizing import Applied, Model, Runner, Wishes, needs_arrays
-from ollama_exporter.versions import NEWEST
+from ollama_exporter.records.settings import Applied, Engine, Requested
+from ollama_exporter.records.versions import NEWEST
+from ollama_exporter.sizing import needs_arrays
+from ollama_exporter.sizing.model import read_model
 from tests.sizing.loads import MODELS, SHOW, SHOW_PLAIN, metadata
 
-SERVER = Applied(Runner.LLAMA_SERVER, 16384, 1, "f16", True, 512)
+SERVER = Applied(Engine.LLAMA_SERVER, 16384, 1, "f16", True, 512)
 CELL = 512
 FULL = 16384 * CELL
 
@@ -62,7 +64,7 @@ WINDOW = {"attention__sliding_window": 1024}
     ],
 )
 def test_sized_exactly(info, expected):
-    model = Model.from_metadata(info)
+    model = read_model(info)
     assert sizing.kv_cache_bytes(model, NEWEST, SERVER) == expected
     assert sizing.is_exact(model, NEWEST, SERVER)
 
@@ -78,15 +80,15 @@ def test_sized_exactly(info, expected):
     ],
 )
 def test_estimated_with_a_reason(info, expected, reason):
-    model = Model.from_metadata(info)
+    model = read_model(info)
     assert sizing.kv_cache_bytes(model, NEWEST, SERVER) == expected
     assert not sizing.is_exact(model, NEWEST, SERVER)
     assert reason in sizing.inexact_reason(model, NEWEST, SERVER)
 
 
-@pytest.mark.parametrize("change", [{"runner": Runner.LLAMA_CPP}, {"context": 1024}])
+@pytest.mark.parametrize("change", [{"runner": Engine.LLAMA_CPP}, {"context": 1024}])
 def test_unknown_window_pattern_is_exact_where_it_makes_no_difference(change):
-    assert sizing.is_exact(Model.from_metadata(metadata("new", **WINDOW)), NEWEST, replace(SERVER, **change))
+    assert sizing.is_exact(read_model(metadata("new", **WINDOW)), NEWEST, replace(SERVER, **change))
 
 
 @pytest.mark.parametrize(
@@ -108,15 +110,15 @@ def test_unknown_window_pattern_is_exact_where_it_makes_no_difference(change):
     ],
 )
 def test_unsizable_with_a_reason(info, reason):
-    model = Model.from_metadata(info)
+    model = read_model(info)
     assert reason in model.unsizable
-    assert not sizing.is_exact(model, NEWEST, sizing.apply(model, NEWEST, Wishes(4096)))
+    assert not sizing.is_exact(model, NEWEST, sizing.apply(model, NEWEST, Requested(4096)))
 
 
 def test_drafting_copies_the_state_and_adds_an_f16_cache_to_the_total():
     info = metadata("new", **SSM, block_count=9, nextn_predict_layers=1, full_attention_interval=4)
-    model = Model.from_metadata(info)
-    plain, drafting = (sizing.apply(model, NEWEST, Wishes(16384, 1, "q8_0", draft=n)) for n in (0, 4))
+    model = read_model(info)
+    plain, drafting = (sizing.apply(model, NEWEST, Requested(16384, 1, "q8_0", draft=n)) for n in (0, 4))
     assert sizing.kv_cache_bytes(model, NEWEST, drafting) == 2 * FULL * 34 // 64 + 5 * 6 * STATE
     extra = sizing.total_bytes(model, NEWEST, drafting, 0) - sizing.total_bytes(model, NEWEST, plain, 0)
     assert extra == FULL + 4 * 6 * STATE
@@ -132,12 +134,12 @@ def test_real_plain_replies_need_arrays(name):
 def test_arrays_are_asked_for_only_when_the_size_depends_on_them(name):
     plain = {key: None if isinstance(value, list) else value for key, value in SHOW[name].items()}
     plain["tokenizer.ggml.tokens"] = None
-    assert needs_arrays(plain) == (Model.from_metadata(plain).layers != MODELS[name].layers)
+    assert needs_arrays(plain) == (read_model(plain).layers != MODELS[name].layers)
 
 
 def test_vocabulary_is_not_kept():
     info = SHOW["llama3.1-8b"] | {"tokenizer.ggml.tokens": [str(token) for token in range(50_000)]}
-    assert len(pickle.dumps(Model.from_metadata(info))) < 1000
+    assert len(pickle.dumps(read_model(info))) < 1000
 
 
 JSON = st.recursive(
@@ -148,7 +150,7 @@ JSON = st.recursive(
 SUFFIXES = sorted({key.split(".", 1)[1] for info in SHOW.values() for key in info})
 
 
-@given(st.sampled_from(sorted(SHOW)), st.sampled_from(Runner), st.data())
+@given(st.sampled_from(sorted(SHOW)), st.sampled_from(Engine), st.data())
 def test_damaged_metadata_never_raises(name, runner, data):
     info = dict(SHOW[name])
     foreign = [f"{info['general.architecture']}.{suffix}" for suffix in SUFFIXES]
@@ -156,7 +158,7 @@ def test_damaged_metadata_never_raises(name, runner, data):
     info |= data.draw(st.dictionaries(keys, JSON, max_size=4))
     for key in data.draw(st.lists(keys, max_size=2)):
         info.pop(key, None)
-    model = Model.from_metadata(info)
-    applied = sizing.apply(model, NEWEST, Wishes(8192, 2), runner)
+    model = read_model(info)
+    applied = sizing.apply(model, NEWEST, Requested(8192, 2), runner)
     assert not needs_arrays(info) or model.unsizable
     assert sizing.total_bytes(model, NEWEST, applied, 0) > sizing.kv_cache_bytes(model, NEWEST, applied) >= 0

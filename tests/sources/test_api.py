@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ollama_exporter.errors import SourceError
+from ollama_exporter.records.errors import SourceError
 from ollama_exporter.sources.api import Api
 from ollama_exporter.sources.client import Client
 from ollama_exporter.sources.endpoint import parse_endpoint
@@ -43,7 +43,7 @@ def test_verbose_is_asked_for_only_when_sizing_needs_an_array(fake):
     fake.install("layered:latest", info=LLAMA | {"llama.attention.head_count_kv": [8] * 32})
     reading, _ = Api(Client(parse_endpoint(fake.url))).read(search=True)
     assert [body["model"] for body in shown(fake) if body.get("verbose")] == ["layered:latest"]
-    assert [card.model.unsizable for card in reading.cards.values()] == [None, None]
+    assert [card.model.unsizable for card in reading.infos.values()] == [None, None]
 
 
 def test_a_failing_show_leaves_the_rest_of_the_reading(fake):

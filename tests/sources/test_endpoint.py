@@ -1,6 +1,6 @@
 import pytest
 
-from ollama_exporter.errors import UserError
+from ollama_exporter.records.errors import UserError
 from ollama_exporter.sources.endpoint import parse_endpoint
 
 

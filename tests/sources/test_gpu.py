@@ -5,9 +5,10 @@ import sys
 import pynvml
 import pytest
 
-from ollama_exporter.errors import SourceError
-from ollama_exporter.sources.gpu import Gpu, Gpus
-from ollama_exporter.units import GIB, MIB
+from ollama_exporter.records.errors import SourceError
+from ollama_exporter.records.readings import Gpu
+from ollama_exporter.records.units import GIB, MIB
+from ollama_exporter.sources.gpu import Gpus
 
 NOT_AVAILABLE = 2**64 - 1
 UUID = "GPU-11111111-2222-3333-4444-555555555555"

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ollama_exporter.records.logs import MAX_LINE
 from ollama_exporter.sources import logfile
 from ollama_exporter.sources.inotify import Changes
 from ollama_exporter.sources.kmsg import _available
 from ollama_exporter.sources.lines import CHUNK, Lines
-from ollama_exporter.sources.readings import MAX_LINE
 from tests.support.lines import append
 
 

@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from ollama_exporter.errors import SourceError
+from ollama_exporter.records.errors import SourceError
+from ollama_exporter.records.readings import ServerProcess
+from ollama_exporter.records.units import GIB
 from ollama_exporter.sources.memory import Memory
-from ollama_exporter.sources.readings import ServerProcess
-from ollama_exporter.units import GIB
 
 UNIT = "/system.slice/ollama.service"
 HOST = {

@@ -2,14 +2,16 @@
 
 import time
 
-from ollama_exporter.findings import Case, examine
+from ollama_exporter.findings import examine
+from ollama_exporter.findings.case import Case
 from ollama_exporter.grammar.decoder import Decoder
 from ollama_exporter.metrics.exposition import Exposition
 from ollama_exporter.metrics.families import FAMILIES
-from ollama_exporter.sizing import Model
-from ollama_exporter.sources import readings as r
+from ollama_exporter.records import readings as r
+from ollama_exporter.records.logs import LogBatch
+from ollama_exporter.records.units import GIB
+from ollama_exporter.sizing.model import read_model
 from ollama_exporter.tracker import Tracker
-from ollama_exporter.units import GIB
 from tests.support import lines
 from tests.support.exporter import Scrape
 from tests.support.fake_ollama import LLAMA
@@ -27,31 +29,31 @@ class Rig:
         self.tracker = Tracker(UNIT, saved_log=saved_log, remembered=1000)
         self.tracker.report("log", r.SourceState("journal"))
         self.version, self.saved_log = version, saved_log
-        self.cards = {}
+        self.infos = {}
         self.server = r.ServerProcess(500, 999, 1e9, GIB // 16, f"/system.slice/{UNIT}", False, None)
         self.memory = r.MemoryReading(64 * GIB, 60 * GIB, False, 0.0, 0, 0)
         self._decoder = Decoder(time.time())
 
     def install(self, name, weights=None, info=LLAMA, num_ctx=None):
-        self.cards[name] = r.Card(lines.blob(weights or name), Model.from_metadata(info), num_ctx, None, None)
+        self.infos[name] = r.ModelInfo(lines.blob(weights or name), read_model(info), num_ctx, None, None)
 
     def log(self, *parts, live=True, name="log"):
         now = time.time() if live and not self.saved_log else None
         self.tracker.consume(
-            "journal", name, self._decoder.decode(r.LogBatch(live, lines.text(*parts)), now), live
+            "journal", name, self._decoder.decode(LogBatch(live, lines.text(*parts)), now), live
         )
 
     def poll(self, loaded=None, runners=None, later=0, gpus=None, up=True, **listed):
         """`loaded` is context by name. Without `runners`, processes are not seen."""
-        for name in (loaded or {}).keys() - self.cards.keys():
+        for name in (loaded or {}).keys() - self.infos.keys():
             self.install(name)
         models = tuple(
-            r.Listed(name, name, "llama", "Q4_K_M", 5 * GIB, 0, context, None)._replace(**listed)
+            r.PsRow(name, name, "llama", "Q4_K_M", 5 * GIB, 0, context, None)._replace(**listed)
             for name, context in (loaded or {}).items()
         )
-        installed = tuple(r.Installed(name, name, 4_900_000_000, False) for name in self.cards)
-        cards = self.cards | {model.digest: self.cards[model.name] for model in models}
-        api = r.ApiReading(self.version, installed, models, cards, searched=True)
+        installed = tuple(r.Installed(name, name, 4_900_000_000, False) for name in self.infos)
+        infos = self.infos | {model.digest: self.infos[model.name] for model in models}
+        api = r.ApiReading(self.version, installed, models, infos, searched=True)
         processes = None if runners is None else r.ProcessReading(self.server, tuple(runners))
         states = (r.SourceState("api", None if up else "cannot reach Ollama; start it"),)
         began = time.monotonic() + later

@@ -1,7 +1,7 @@
 import pytest
 
-from ollama_exporter.snapshot import Count
-from ollama_exporter.units import GIB, MIB
+from ollama_exporter.records.snapshot import Count
+from ollama_exporter.records.units import GIB, MIB
 from tests.support import lines
 from tests.support.lines import go
 from tests.support.rig import Rig, runner, saved
@@ -142,7 +142,7 @@ def test_the_figures_of_an_earlier_load_are_not_shown_for_a_new_runner():
 def test_removed_models_keep_their_counters_up_to_a_bound():
     rig = Rig()
     for number in range(200):
-        rig.cards.clear()
+        rig.infos.clear()
         rig.log(lines.load(f"m{number}:latest", 4096))
         rig.poll({f"m{number}:latest": 4096})
     assert len(rig.scrape().select("model_loads_total")) == 64 + len(["the installed one", "unknown"])

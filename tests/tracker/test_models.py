@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from ollama_exporter.sources.gpu import Gpu
-from ollama_exporter.units import GIB, MIB
+from ollama_exporter.records.readings import Gpu
+from ollama_exporter.records.units import GIB, MIB
 from tests.support import lines
 from tests.support.fake_ollama import LLAMA
 from tests.support.lines import go
@@ -241,4 +241,4 @@ def test_gpu_overhead_is_not_room():
     rigs = [started(gpu=True, OLLAMA_GPU_OVERHEAD=overhead) for overhead in (0, 4 * GIB)]
     for rig in rigs:
         rig.poll()
-    assert [rig.tracker.snapshot().budget.size for rig in rigs] == [14 * GIB, 10 * GIB]
+    assert [rig.tracker.snapshot().room.size for rig in rigs] == [14 * GIB, 10 * GIB]

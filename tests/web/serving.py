@@ -5,7 +5,8 @@ import socket
 
 import httpx
 
-from ollama_exporter.web.server import Response, WebServer
+from ollama_exporter.web.messages import Response
+from ollama_exporter.web.server import WebServer
 
 LARGE = bytes(range(256)) * 4096
 SCRAPE = b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n"

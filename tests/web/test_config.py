@@ -7,7 +7,7 @@ import httpx
 import pytest
 import yaml
 
-from ollama_exporter.errors import UserError
+from ollama_exporter.records.errors import UserError
 from ollama_exporter.web.config import WebConfigFile
 from tests.support.programs import ROOT, eventually, free_port, require, running
 from tests.support.prometheus import Prometheus

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ollama_exporter.errors import UserError
+from ollama_exporter.records.errors import UserError
 from ollama_exporter.web import server
-from ollama_exporter.web.address import format_address
+from ollama_exporter.web.address import format_address, listen, parse_listen_address
 from ollama_exporter.web.messages import parse_request
-from ollama_exporter.web.server import WebServer, listen, parse_listen_address
+from ollama_exporter.web.server import WebServer
 from tests.support.exporter import ENV
 from tests.support.programs import eventually, free_port
 from tests.web.serving import LARGE, ROUTES, SCRAPE, client, connect, exchange, get, read_to_end, serving

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from ollama_exporter import remedies
-from ollama_exporter.forecast import Forecast
-from ollama_exporter.history import WINDOW, History, PastLoad, Spell, Trouble
-from ollama_exporter.names import UNKNOWN
-from ollama_exporter.snapshot import Budget, LoadedModel, Snapshot
-from ollama_exporter.units import format_duration
+from ollama_exporter.advice import remedies
+from ollama_exporter.records.history import History, Occurrences, PastLoad, Trouble
+from ollama_exporter.records.names import UNKNOWN
+from ollama_exporter.records.snapshot import LoadedModel, Room, Snapshot
+from ollama_exporter.records.thresholds import WINDOW
+from ollama_exporter.records.units import format_duration
+from ollama_exporter.sizing.forecast import Forecast
 
 Severity = Literal["critical", "warning", "info"]
 
@@ -54,18 +55,18 @@ class Case:
             return f" at {datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
         return f" {format_duration(max(self.now - time, 0))} ago"
 
-    def spells(self, trouble: Trouble) -> Iterator[tuple[str | None, Spell]]:
-        for (kind, model), spell in self.history.spells.items():
+    def troubles(self, trouble: Trouble) -> Iterator[tuple[str | None, Occurrences]]:
+        for (kind, model), events in self.history.troubles.items():
             if kind is trouble:
-                yield None if model == UNKNOWN else model, spell
+                yield None if model == UNKNOWN else model, events
 
     def loaded(self, name: str | None) -> LoadedModel | None:
         return next((model for model in self.snapshot.models if model.name == name), None)
 
-    def forecast(self, name: str | None) -> tuple[Forecast | None, Budget | None]:
+    def forecast(self, name: str | None) -> tuple[Forecast | None, Room | None]:
         if model := self.loaded(name):
-            return model.forecast, model.budget
-        return self.history.forecasts.get(name or ""), self.snapshot.budget
+            return model.forecast, model.room
+        return self.history.forecasts.get(name or ""), self.snapshot.room
 
     def placements(self) -> list[tuple[str | None, LoadedModel | PastLoad]]:
         """The loaded models. In a saved log, each model's last load stands in for it."""
@@ -101,8 +102,8 @@ class Case:
         return f"a request from {clients[0]}" if clients else "a request"
 
     def shrink(self, name: str | None, context: int | None) -> tuple[str, str]:
-        forecast, budget = self.forecast(name)
-        fit = forecast.largest_context(budget.size) if forecast and budget else None
+        forecast, room = self.forecast(name)
+        fit = forecast.largest_context(room.size) if forecast and room else None
         if fit and context and fit < context:
             advice, commands = self.set_context(name, fit, context)
             return f"{fit:,} is the largest context that fits now. {advice}", commands

@@ -3,16 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ollama_exporter import remedies, versions
+from ollama_exporter.advice import remedies
 from ollama_exporter.findings.case import Case, Finding, identity, is_name, plural, title
-from ollama_exporter.history import WINDOW, PastLoad, Trouble
-from ollama_exporter.names import UNKNOWN
+from ollama_exporter.records import thresholds, versions
+from ollama_exporter.records.history import PastLoad, Trouble
+from ollama_exporter.records.names import UNKNOWN
+from ollama_exporter.records.thresholds import WINDOW
+from ollama_exporter.records.units import format_bytes, format_duration
 from ollama_exporter.tracker.prompts import needed_context
-from ollama_exporter.units import format_bytes, format_duration
 
-_CONTEXT_CHANGES = 3  # in an hour
-_LOADS, _LOADS_WINDOW = 5, 600
-_LARGER = 1.1
 _DAY = 86400
 
 
@@ -22,7 +21,7 @@ def _at(context: int | None) -> str:
 
 def _growth(case: Case, model: str | None, tokens: int, context: int | None) -> tuple[str, str, str]:
     """What holding so many tokens would take: a sentence of evidence, advice and commands."""
-    forecast, budget = case.forecast(model)
+    forecast, room = case.forecast(model)
     logged = (load.facts.trained_context for load in reversed(case.history.loads) if identity(load) == model)
     trained = forecast.trained_context if forecast else next(logged, None) if model else None
     if not tokens:
@@ -41,12 +40,12 @@ def _growth(case: Case, model: str | None, tokens: int, context: int | None) -> 
     if not forecast or not context:
         return f"{sentence}.", *case.set_context(model, needed, context)
     cost = f"costs {format_bytes(forecast.total(needed) - forecast.total(context))} more"
-    if not budget:
+    if not room:
         return f"{sentence} and {cost}.", *case.set_context(model, needed, context)
-    if forecast.total(needed) <= budget.size:
+    if forecast.total(needed) <= room.size:
         return f"{sentence}, {cost} and fits.", *case.set_context(model, needed, context)
-    fit = forecast.largest_context(budget.size) or 0
-    sentence += f" and {cost}, but does not fit{' on the GPU' * budget.on_gpu}"
+    fit = forecast.largest_context(room.size) or 0
+    sentence += f" and {cost}, but does not fit{' on the GPU' * room.on_gpu}"
     if fit > tokens:
         return f"{sentence}; {fit:,} holds it and fits.", *case.set_context(model, fit, context)
     sentence += f"; the largest context that does is {fit:,}." if fit else "."
@@ -54,13 +53,12 @@ def _growth(case: Case, model: str | None, tokens: int, context: int | None) -> 
 
 
 def cut_prompts(case: Case) -> Iterator[Finding]:
-    current = dict(case.spells(Trouble.CUT))
-    for model, spell in current.items():
-        longest = f", {'the longest ' * (spell.times > 1)}{spell.peak:,.0f} tokens" if spell.peak else ""
-        growth, advice, commands = _growth(case, model, int(spell.peak), spell.context)
-        evidence = (
-            f"{title(model)}: {plural(spell.times, 'prompt')} cut {case.period}{longest}{_at(spell.context)}."
-        )
+    current = dict(case.troubles(Trouble.CUT))
+    for model, events in current.items():
+        longest = f", {'the longest ' * (events.times > 1)}{events.peak:,.0f} tokens" if events.peak else ""
+        growth, advice, commands = _growth(case, model, int(events.peak), events.context)
+        evidence = f"{title(model)}: {plural(events.times, 'prompt')} cut {case.period}{longest}"
+        evidence += f"{_at(events.context)}."
         yield Finding("OllamaPromptTruncated", "warning", model, evidence + growth, advice, commands)
     for name, tally in case.snapshot.tallies.items():
         model, cut = None if name == UNKNOWN else name, tally.last_cut
@@ -69,12 +67,12 @@ def cut_prompts(case: Case) -> Iterator[Finding]:
             evidence = f"{title(model)}: a prompt of {cut.prompt:,} tokens was cut"
             evidence += f"{case.when(cut.time)}{_at(cut.context)}."
             yield Finding("OllamaPromptTruncated", "info", model, evidence + growth, advice, commands)
-    for model, spell in case.spells(Trouble.CHAT_CUT):
-        _, advice, commands = _growth(case, model, spell.context or 0, spell.context)
+    for model, events in case.troubles(Trouble.CHAT_CUT):
+        _, advice, commands = _growth(case, model, events.context or 0, events.context)
         evidence = (
-            f"{title(model)}: the oldest messages of {plural(spell.times, 'chat request')} were dropped"
+            f"{title(model)}: the oldest messages of {plural(events.times, 'chat request')} were dropped"
         )
-        evidence += f" {case.period}{_at(spell.context)}."
+        evidence += f" {case.period}{_at(events.context)}."
         yield Finding("OllamaPromptTruncated", "warning", model, evidence, advice, commands)
 
 
@@ -89,12 +87,12 @@ def full_contexts(case: Case) -> Iterator[Finding]:
         ),
         (Trouble.NEARLY_FULL, "OllamaContextNearlyFull", "prompt", "filled over 90% of the context"),
     ):
-        for model, spell in case.spells(trouble):
-            tokens = max(int(spell.peak), spell.context or 0)
-            growth, advice, commands = _growth(case, model, tokens, spell.context)
-            evidence = f"{title(model)}: {plural(spell.times, noun)} {what} {case.period}"
-            evidence += f", the longest {spell.peak:,.0f} tokens" if spell.peak else ""
-            evidence += f"{_at(spell.context)}.{growth if trouble is Trouble.REJECTED else ''}"
+        for model, events in case.troubles(trouble):
+            tokens = max(int(events.peak), events.context or 0)
+            growth, advice, commands = _growth(case, model, tokens, events.context)
+            evidence = f"{title(model)}: {plural(events.times, noun)} {what} {case.period}"
+            evidence += f", the longest {events.peak:,.0f} tokens" if events.peak else ""
+            evidence += f"{_at(events.context)}.{growth if trouble is Trouble.REJECTED else ''}"
             yield Finding(name, "warning", model, evidence, advice, commands)
 
 
@@ -125,12 +123,15 @@ def reloads(case: Case) -> Iterator[Finding]:
             by_model[identity(load)].append(load)
     for model, loads in by_model.items():
         changes = _busiest([load for load in loads if load.context_changed], WINDOW)
-        if len(changes) < _CONTEXT_CHANGES and len(_busiest(loads, _LOADS_WINDOW)) < _LOADS:
+        if (
+            len(changes) < thresholds.CONTEXT_CHANGES
+            and len(_busiest(loads, thresholds.LOADS_WINDOW)) < thresholds.LOADS
+        ):
             continue
         lost = format_duration(sum(load.seconds or 0 for load in loads))
         evidence = f"{title(model)}: loaded {len(loads):,} times {case.period}, which took {lost}."
         contexts = sorted({load.facts.context for load in loads if load.facts.context})
-        if len(changes) >= _CONTEXT_CHANGES:
+        if len(changes) >= thresholds.CONTEXT_CHANGES:
             evidence += (
                 f" Requests alternate between contexts {' and '.join(f'{c:,}' for c in contexts[-4:])}."
             )
@@ -172,7 +173,11 @@ def cache_types(case: Case) -> Iterator[Finding]:
 def cache_sizes(case: Case) -> Iterator[Finding]:
     for model in case.snapshot.models:
         allocated = sum(model.cache.values())
-        if model.forecast and model.exact and allocated > _LARGER * model.forecast.cache_bytes:
+        if (
+            model.forecast
+            and model.exact
+            and allocated > thresholds.LARGER_CACHE * model.forecast.cache_bytes
+        ):
             evidence = (
                 f"{model.name}: {format_bytes(allocated)} of cache is allocated, but its settings explain"
             )

@@ -4,13 +4,13 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ollama_exporter import remedies
+from ollama_exporter.advice import remedies
 from ollama_exporter.findings.case import Case, Finding, identity, plural, sentence, title
-from ollama_exporter.grammar.events import HOST, Failure
-from ollama_exporter.history import PastLoad, Trouble
-from ollama_exporter.units import format_bytes, format_duration
+from ollama_exporter.records.events import HOST, Failure
+from ollama_exporter.records.history import PastLoad, Trouble
+from ollama_exporter.records.thresholds import SPILL
+from ollama_exporter.records.units import format_bytes, format_duration
 
-SPILL = 0.95
 _FAILURES = {
     Failure.HOST_MEMORY: "for lack of host memory",
     Failure.GPU_MEMORY: "for lack of GPU memory",
@@ -109,18 +109,18 @@ def runners(case: Case) -> Iterator[Finding]:
 
 
 def queue(case: Case) -> Iterator[Finding]:
-    for _, spell in case.spells(Trouble.QUEUE_FULL):
+    for _, events in case.troubles(Trouble.QUEUE_FULL):
         total = sum(count for (_, code), count in case.snapshot.requests.items())
-        evidence = f"{plural(spell.times, 'request')} turned away with 503 {case.period}"
-        evidence += f", of {total:,}." if case.now is None else f", the last{case.when(spell.last)}."
+        evidence = f"{plural(events.times, 'request')} turned away with 503 {case.period}"
+        evidence += f", of {total:,}." if case.now is None else f", the last{case.when(events.last)}."
         advice = "Send fewer at once, or add slots. Each slot takes a whole context's cache:"
         slots = 2 * (((settings := case.snapshot.server.settings) and settings.parallel) or 1)
         commands = remedies.set_environment(case.unit, OLLAMA_NUM_PARALLEL=slots)
         yield Finding("OllamaQueueFull", "warning", None, evidence, advice, commands)
-    for _, spell in case.spells(Trouble.CLIENT_GAVE_UP):
-        evidence = f"{plural(spell.times, 'request')} failed {case.period} after a round time, such as"
+    for _, events in case.troubles(Trouble.CLIENT_GAVE_UP):
+        evidence = f"{plural(events.times, 'request')} failed {case.period} after a round time, such as"
         evidence += (
-            f" {format_duration(spell.peak)}. That is a client giving up, most often during a long prefill."
+            f" {format_duration(events.peak)}. That is a client giving up, most often during a long prefill."
         )
         advice = "It is no fault of the server's. Raise the client's timeout, or send shorter prompts."
         yield Finding("OllamaClientTimeout", "info", None, evidence, advice)

@@ -4,14 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ollama_exporter import remedies, sizing
+from ollama_exporter import sizing
+from ollama_exporter.advice import remedies
 from ollama_exporter.findings.case import Case, Finding, identity, plural, title
-from ollama_exporter.grammar.events import Killer
-from ollama_exporter.history import PastKill
-from ollama_exporter.units import GIB, MIB, format_bytes
+from ollama_exporter.records.events import Killer
+from ollama_exporter.records.history import PastKill
+from ollama_exporter.records.thresholds import SWAPPING, THRASHING
+from ollama_exporter.records.units import GIB, MIB, format_bytes
 
-SWAPPING = 64 * MIB
-THRASHING = 100  # major faults a second
 _KILL_WINDOW = 86400  # A kill at night is still the news in the morning.
 _CULPRIT_SHARE = 0.25  # of a victim's memory, above which its prompt cache gets the blame
 _MISLEADING = 1.5

@@ -4,26 +4,12 @@ import re
 from collections import defaultdict
 from functools import lru_cache
 
-from ollama_exporter.grammar import events as ev
-from ollama_exporter.grammar.times import local_time
-from ollama_exporter.units import SECONDS
-
-MARK = "[GIN] "
-# Ollama logs X-Forwarded-For as the client. No packet has this address, so it marks our own requests.
-OWN_ADDRESS = "0.0.114.80"
-OTHER = "other"
-
-INFERENCE_ROUTES = (
-    *("/api/chat", "/api/generate", "/api/embed", "/api/embeddings", "/v1/chat/completions"),
-    *("/v1/completions", "/v1/embeddings", "/v1/responses", "/v1/messages", "/v1/audio/transcriptions"),
-)
-CATALOG_ROUTES = ("/api/pull", "/api/create", "/api/copy", "/api/delete")
-_ROUTES = {
-    *INFERENCE_ROUTES,
-    *CATALOG_ROUTES,
-    *("/", "/api/version", "/api/status", "/api/tags", "/api/ps", "/api/show", "/api/push", "/v1/models"),
-}
-_PARAMETER_ROUTES = {"/api/blobs/": "/api/blobs/:digest", "/v1/models/": "/v1/models/:model"}
+from ollama_exporter.records import events as ev
+from ollama_exporter.records import routes
+from ollama_exporter.records.logs import ACCESS_MARK
+from ollama_exporter.records.routes import OWN_ADDRESS
+from ollama_exporter.records.times import local_time
+from ollama_exporter.records.units import SECONDS
 
 _LINE = re.compile(
     r"\n\[GIN\] (.{21}) \| ([1-5]\d\d) \| +(\d{1,9}\.?\d{0,9})([^ \n]{1,16}) \| +"
@@ -32,13 +18,6 @@ _LINE = re.compile(
 )
 _UNIT = re.compile(r"(ns|ms|s|m|h)(?:(\d\d?)m(?!s))?(?:(\d\d?(?:\.\d{1,9})?)s)?")
 _ROUND_TIMEOUT = 30  # Clients time out at multiples of this many seconds.
-
-
-def route(path: str) -> str:
-    """One of a fixed set, whatever a client sent."""
-    if path in _ROUTES:
-        return path
-    return next((name for prefix, name in _PARAMETER_ROUTES.items() if path.startswith(prefix)), OTHER)
 
 
 @lru_cache(maxsize=256)
@@ -56,11 +35,11 @@ def _is_round(seconds: float) -> bool:
 
 
 def has_ollamas_route(line: str) -> bool:
-    return route(line.partition('"')[2].partition('"')[0].partition("?")[0]) not in (OTHER, "/")
+    return routes.label(line.partition('"')[2].partition('"')[0].partition("?")[0]) not in (routes.OTHER, "/")
 
 
 def stamp(line: str) -> float | None:
-    return local_time(line[len(MARK) : len(MARK) + 21])
+    return local_time(line[len(ACCESS_MARK) : len(ACCESS_MARK) + 21])
 
 
 def parse(lines: list[str], now: float | None) -> list[ev.Timed]:
@@ -73,12 +52,12 @@ def parse(lines: list[str], now: float | None) -> list[ev.Timed]:
     for (code, unit, path), rows in groups.items():
         factor, offset = _scale(unit)
         seconds = [float(row[2]) * factor + offset for row in rows]
-        if code in ("499", "500", "503") and path in INFERENCE_ROUTES:
+        if code in ("499", "500", "503") and path in routes.INFERENCE:
             for row, duration in zip(rows, seconds, strict=True):
                 if code == "503":
                     events.append((now or local_time(row[0]), ev.QueueFull()))
                 elif _is_round(duration):
                     events.append((now or local_time(row[0]), ev.ClientGaveUp(duration)))
         seconds.sort()
-        events.append((now or local_time(rows[-1][0]), ev.Requests(route(path), code, seconds)))
+        events.append((now or local_time(rows[-1][0]), ev.Requests(routes.label(path), code, seconds)))
     return events

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from ollama_exporter.grammar import values
-from ollama_exporter.grammar.events import LoadFacts
-from ollama_exporter.names import weights_id
-from ollama_exporter.sizing import Runner
+from ollama_exporter.records import values
+from ollama_exporter.records.events import RunnerFacts
+from ollama_exporter.records.names import weights_id
+from ollama_exporter.records.settings import Engine
 
 
-def parse_command(words: Sequence[str]) -> LoadFacts | None:
+def parse_command(words: Sequence[str]) -> RunnerFacts | None:
     """None for a GPU probe or an import, which have no model."""
     # The log joins arguments with spaces, so a path can span several words.
     flags: dict[str, list[str]] = {"": []}
@@ -24,12 +24,12 @@ def parse_command(words: Sequence[str]) -> LoadFacts | None:
 
     if "--model" not in flags:
         return None
-    runner = _runner(" ".join(flags[""]), flags)
+    engine = _engine(" ".join(flags[""]), flags)
     total = values.integer(value("-c", "--ctx-size")) or None
-    facts = LoadFacts(
+    facts = RunnerFacts(
         weights=weights_id(model) if (model := value("--model")) else None,
         port=values.integer(value("--port")),
-        runner=runner,
+        engine=engine,
         total_context=total,
         parallel=values.integer(value("-np", "--parallel")) or None,
         batch=values.integer(value("-ub", "--batch-size")) or None,
@@ -39,17 +39,17 @@ def parse_command(words: Sequence[str]) -> LoadFacts | None:
         draft_tokens=values.integer(value("--spec-draft-n-max")),
     )
     # A missing flag means the default only on a whole command line that carries settings at all.
-    if runner is Runner.LLAMA_SERVER and "--flash-attn" in flags:
+    if engine is Engine.LLAMA_SERVER and "--flash-attn" in flags:
         return facts._replace(kv_cache_type=facts.kv_cache_type or "f16")
-    if runner is not Runner.LLAMA_SERVER and total and facts.port:
+    if engine is not Engine.LLAMA_SERVER and total and facts.port:
         flash_attention = "--flash-attn" in flags
         return facts._replace(kv_cache_type=facts.kv_cache_type or "f16", flash_attention=flash_attention)
     return facts
 
 
-def _runner(program: str, flags: dict[str, list[str]]) -> Runner | None:
+def _engine(program: str, flags: dict[str, list[str]]) -> Engine | None:
     if program.removesuffix(".exe").endswith("llama-server") or "-np" in flags:
-        return Runner.LLAMA_SERVER
+        return Engine.LLAMA_SERVER
     if "--ollama-engine" in flags:
-        return Runner.OLLAMA
-    return None if any(flag.endswith("-engine") for flag in flags) else Runner.LLAMA_CPP
+        return Engine.OLLAMA
+    return None if any(flag.endswith("-engine") for flag in flags) else Engine.LLAMA_CPP

@@ -1,13 +1,12 @@
 """Turns what a log source read into timed events."""
 
 import re
-from typing import NamedTuple
 
 from ollama_exporter.grammar import access, runner, server, system
-from ollama_exporter.grammar import events as ev
 from ollama_exporter.grammar.envelope import Envelopes
-from ollama_exporter.grammar.times import iso_time, prefix_time
-from ollama_exporter.sources.readings import LogBatch, Origin
+from ollama_exporter.records import events as ev
+from ollama_exporter.records.logs import ACCESS_MARK, Decoded, LogBatch, Origin
+from ollama_exporter.records.times import iso_time, prefix_time
 
 _COLOUR = re.compile(r"(?:\x1b|#033)\[[\d;]{0,20}[mK]")
 # Not events, but proof that a log is Ollama's.
@@ -15,13 +14,6 @@ _FAMILIAR = re.compile(r"(?:llama|llm|ggml|common)_\w+: |srv |slot |load_tensors
 # Most of the other lines, which need no search for a prefix.
 _BARE = re.compile(r"time=|(?:slot|srv ) [ \w()]{12}: ")
 _STEPS_BACK = 2  # A server and its runners write to one log, and not quite in order.
-
-
-class Decoded(NamedTuple):
-    events: list[ev.Timed]
-    lines: int
-    too_long: int
-    uid: int | None = None
 
 
 class Decoder:
@@ -56,7 +48,7 @@ class Decoder:
         requests = list(batch.access_lines)
         lines = _plain(batch.text).split("\n")[:-1]
         for line in lines:
-            if line.startswith(access.MARK):
+            if line.startswith(ACCESS_MARK):
                 requests.append(line)
             elif _BARE.match(line):
                 self._add(events, requests, line.rstrip(), Origin.OLLAMA, now)
@@ -86,7 +78,7 @@ class Decoder:
         event: ev.Event | None
         if origin is Origin.SYSTEM:
             event = system.parse(message)
-        elif message.startswith(access.MARK):
+        elif message.startswith(ACCESS_MARK):
             requests.append(message)
             return
         elif line := server.LINE.match(message):

@@ -2,11 +2,9 @@
 
 import json
 import re
-from collections.abc import Mapping
-from typing import Any
 
 from ollama_exporter.grammar import access, server
-from ollama_exporter.sources.readings import MAX_LINE, Origin
+from ollama_exporter.records.logs import ACCESS_MARK, MAX_LINE, Origin, journal_message
 
 Unwrapped = tuple[str, Origin | None, str]  # message, who wrote it if that is known, timestamp
 
@@ -36,14 +34,6 @@ _JOURNAL_FIELD = re.compile(r'(?: {4})?(MESSAGE|__REALTIME_TIMESTAMP)=(.*)|\t"(M
 _CONTAINER_ID = re.compile(r"[0-9a-f]{12}")
 _MAX_WRITERS = 16
 _JSON = json.JSONDecoder()
-
-
-def journal_message(record: Mapping[str, Any]) -> str:
-    """journalctl gives a message that is not printable UTF-8 as a list of bytes."""
-    message = record.get("MESSAGE")
-    if isinstance(message, list) and all(isinstance(byte, int) and 0 <= byte < 256 for byte in message):
-        return bytes(message).decode(errors="replace")
-    return message if isinstance(message, str) else ""
 
 
 class Envelopes:
@@ -83,7 +73,7 @@ class Envelopes:
         if writer in self.ollamas:
             return True
         if server.is_ollamas(message) or (
-            message.startswith(access.MARK) and access.has_ollamas_route(message)
+            message.startswith(ACCESS_MARK) and access.has_ollamas_route(message)
         ):
             self.ollamas = [*self.ollamas[1 - _MAX_WRITERS :], writer]
             return True

@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Callable
 
-from ollama_exporter.grammar import events as ev
-from ollama_exporter.grammar import values
 from ollama_exporter.grammar.settings import from_config_line
 from ollama_exporter.grammar.table import Table
-from ollama_exporter.units import MIB
+from ollama_exporter.records import events as ev
+from ollama_exporter.records import values
+from ollama_exporter.records.units import MIB
 
 _HEAD = re.compile(
     r"slot {1,12}\S{1,20}: id {1,3}(\d{1,4}) \| task (-?\d{1,12}) \| {0,12}"
@@ -58,30 +58,30 @@ _SHAPES = Table[Callable[..., ev.Event | None]](
         r"(?:(?:exceeds the available|is larger than the max) context size \(<int> |is too large to)": (
             lambda _, task, tokens, cells: ev.PromptRejected(int(tokens), values.integer(cells), int(task))
         ),
-        r"n_ctx {1,24}= <int>$": lambda _, n: ev.LoadFacts(n_ctx=int(n) or None),
-        r"n_ctx_(?:per_)?seq {1,24}= <int>$": lambda _, n: ev.LoadFacts(slot_cells=int(n) or None),
-        r"n_seq_max {1,24}= <int>$": lambda _, n: ev.LoadFacts(parallel=int(n) or None),
-        r"n_ctx_train {1,24}= <int>$": lambda _, n: ev.LoadFacts(trained_context=int(n) or None),
+        r"n_ctx {1,24}= <int>$": lambda _, n: ev.RunnerFacts(n_ctx=int(n) or None),
+        r"n_ctx_(?:per_)?seq {1,24}= <int>$": lambda _, n: ev.RunnerFacts(slot_cells=int(n) or None),
+        r"n_seq_max {1,24}= <int>$": lambda _, n: ev.RunnerFacts(parallel=int(n) or None),
+        r"n_ctx_train {1,24}= <int>$": lambda _, n: ev.RunnerFacts(trained_context=int(n) or None),
         r"(?:flash_attn {1,24}=|Flash Attention(?: was auto, set to)?) (0|1|enabled|disabled)": (
-            lambda _, state: ev.LoadFacts(flash_attention=values.switch(state))
+            lambda _, state: ev.RunnerFacts(flash_attention=values.switch(state))
         ),
         r"(?:KV self )?size {1,2}= {1,9}[\d.]{1,20} MiB"
         r"(?: \([\w ,]{1,40}?<int>/ ?\d{1,4} seqs\))?, K \((\w{1,8})\)": (
-            lambda _, slots, kind: ev.LoadFacts(
+            lambda _, slots, kind: ev.RunnerFacts(
                 parallel=values.integer(slots) or None, kv_cache_type=values.cache_type(kind)
             )
         ),
-        r"offloaded <int>/<int> layers to GPU": lambda _, offloaded, total: ev.LoadFacts(
+        r"offloaded <int>/<int> layers to GPU": lambda _, offloaded, total: ev.RunnerFacts(
             layers_offloaded=int(offloaded), layers_total=int(total)
         ),
         r"([A-Z]\w{1,23})( model| KV| RS|) buffer size = {1,9}<float> MiB": _buffer,
         r"fitting params to free memory took": lambda _: ev.LoadStep.TRIALS_ENDED,
-        r"creating MTP draft context|loading draft model": lambda _: ev.LoadFacts(has_draft=True),
-        r"prompt cache is enabled, size limit: (?:<int> MiB|no limit)": lambda _, limit: ev.LoadFacts(
+        r"creating MTP draft context|loading draft model": lambda _: ev.RunnerFacts(has_draft=True),
+        r"prompt cache is enabled, size limit: (?:<int> MiB|no limit)": lambda _, limit: ev.RunnerFacts(
             prompt_cache_limit=_mib(limit) if limit else math.inf
         ),
-        r"prompt cache is disabled": lambda _: ev.LoadFacts(prompt_cache_limit=0),
-        r"failed to initialize (?:CUDA|ROCm)": lambda _: ev.LoadFacts(gpu_failed=True),
+        r"prompt cache is disabled": lambda _: ev.RunnerFacts(prompt_cache_limit=0),
+        r"failed to initialize (?:CUDA|ROCm)": lambda _: ev.RunnerFacts(gpu_failed=True),
         r"V cache quantization requires flash_attn|quantized V cache was requested": lambda _: ev.LoadTrouble(
             ev.Failure.CACHE_TYPE, fatal=True
         ),

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable
 
-from ollama_exporter.grammar import events as ev
-from ollama_exporter.grammar import values
 from ollama_exporter.grammar.command import parse_command
 from ollama_exporter.grammar.settings import from_config_line
 from ollama_exporter.grammar.table import Table
-from ollama_exporter.grammar.values import integer
-from ollama_exporter.names import canonical, weights_id
+from ollama_exporter.records import events as ev
+from ollama_exporter.records import values
+from ollama_exporter.records.names import canonical, weights_id
+from ollama_exporter.records.values import integer
 
 Fields = dict[str, str]
 
@@ -48,9 +48,9 @@ def _load_request(fields: Fields) -> ev.Event | None:
     request = dict(_REQUEST_FIELD.findall(fields.get("request", "")))
     total, slots = integer(request.get("KvSize")) or None, integer(request.get("Parallel")) or None
     if request.get("Operation") != "commit":
-        return ev.LoadTried(ev.LoadFacts(total_context=total, parallel=slots)) if total else None
+        return ev.LoadTried(ev.RunnerFacts(total_context=total, parallel=slots)) if total else None
     kind, layers = request.get("KvCacheType"), request.get("GPULayers")
-    return ev.LoadFacts(
+    return ev.RunnerFacts(
         total_context=total,
         parallel=slots,
         batch=integer(request.get("BatchSize")) or None,
@@ -84,12 +84,12 @@ def _clamped(fields: Fields) -> ev.Event:
     # Up to 0.11.4 num_ctx is the total over num_parallel slots.
     requested = (integer(fields.get("num_ctx")) or 0) // (integer(fields.get("num_parallel")) or 1)
     trained = integer(fields.get("n_ctx_train"))
-    return ev.LoadForetold(ev.LoadFacts(requested_context=requested or None, trained_context=trained))
+    return ev.LoadForetold(ev.RunnerFacts(requested_context=requested or None, trained_context=trained))
 
 
 def _cache_type_refused(fields: Fields, flash_attention: str = "") -> ev.Event | None:
     refused = values.cache_type(fields.get("type"))
-    facts = ev.LoadFacts(refused_cache_type=refused, flash_attention=values.switch(flash_attention))
+    facts = ev.RunnerFacts(refused_cache_type=refused, flash_attention=values.switch(flash_attention))
     return None if refused in (None, "f16") else ev.LoadForetold(facts)
 
 
@@ -130,25 +130,25 @@ _SHAPES = Table[Callable[..., ev.Event | None]](
         r"kv cache type not supported by model": _cache_type_refused,
         r"OLLAMA_FLASH_ATTENTION must be enabled to use a quantized": _cache_type_refused,
         r"model architecture does not currently support parallel": lambda f: ev.LoadForetold(
-            ev.LoadFacts(parallel_forced=True)
+            ev.RunnerFacts(parallel_forced=True)
         ),
         r"llama-server load failed; reducing automatic context": lambda f: ev.LoadForetold(
-            ev.LoadFacts(context_reduced=True)
+            ev.RunnerFacts(context_reduced=True)
         ),
         r'offload(?: to \w{1,9}")? (?:library|layers\.requested)=': lambda f: ev.LoadForetold(
-            ev.LoadFacts(
+            ev.RunnerFacts(
                 layers_offloaded=integer(f.get("layers.offload")), layers_total=integer(f.get("layers.model"))
             )
         ),
         r'starting (?:llama server|runner|llama-server)"': _started,
         r'starting mlx runner subprocess"': lambda f: ev.LoadStarted(
-            ev.LoadFacts(weights=weights_id(f.get("model", "")), port=integer(f.get("port")))
+            ev.RunnerFacts(weights=weights_id(f.get("model", "")), port=integer(f.get("port")))
         ),
-        r'loading model" "model layers"=<int>': lambda f, layers: ev.LoadFacts(layers_total=int(layers)),
+        r'loading model" "model layers"=<int>': lambda f, layers: ev.RunnerFacts(layers_total=int(layers)),
         r"load request=": _load_request,
         r'(model weights|kv cache)"': _buffer,
         r'total memory"': lambda f: ev.LoadStep.SUMMARY_ENDED,
-        r"offloaded <int>/<int> layers to GPU": lambda f, offloaded, total: ev.LoadFacts(
+        r"offloaded <int>/<int> layers to GPU": lambda f, offloaded, total: ev.RunnerFacts(
             layers_offloaded=int(offloaded), layers_total=int(total)
         ),
         r"(?:llama runner|llama-server) started in <float> s": lambda f, took: ev.LoadFinished(float(took)),

@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Mapping
 
-from ollama_exporter.grammar import values
-from ollama_exporter.grammar.events import ServerSettings
-from ollama_exporter.units import MIB
+from ollama_exporter.records import values
+from ollama_exporter.records.events import ServerSettings
+from ollama_exporter.records.units import MIB
 
 _LOGGED = re.compile(r"(?:^map\[| )([A-Z_]{1,40}):([^\s\]]{0,40})(?=[\s\]])")
 _DEVICE_FILTERS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")

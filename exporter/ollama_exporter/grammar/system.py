@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable
 
-from ollama_exporter.grammar import events as ev
 from ollama_exporter.grammar.table import Table
-from ollama_exporter.grammar.values import integer
-from ollama_exporter.units import KIB, MIB
+from ollama_exporter.records import events as ev
+from ollama_exporter.records.units import KIB, MIB
+from ollama_exporter.records.values import integer
 
 _COMM = r"(.{1,15}?)"
 _UNIT = r"([\w@.:\\-]{1,255})"

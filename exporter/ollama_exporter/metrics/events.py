@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from ollama_exporter.grammar.events import Failure, Killer
 from ollama_exporter.metrics.family import Family, Kind, Series, Value, keyed, per_tally, single
-from ollama_exporter.snapshot import Count, ModelTally, Snapshot
+from ollama_exporter.records.events import Failure, Killer
+from ollama_exporter.records.snapshot import Count, ModelTally, Snapshot
 from ollama_exporter.tracker.buckets import FILL_RATIOS, Buckets
 
 _NO_PROMPTS = Buckets(FILL_RATIOS).frozen()

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from ollama_exporter.metrics.family import PREFIX, Family, Series
-from ollama_exporter.snapshot import Histogram, Snapshot
+from ollama_exporter.records.snapshot import Histogram, Snapshot
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
 OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"

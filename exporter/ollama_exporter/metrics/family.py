@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
 
-from ollama_exporter.snapshot import Histogram, LoadedModel, ModelTally, Snapshot
+from ollama_exporter.records.snapshot import Histogram, LoadedModel, ModelTally, Snapshot
 
 PREFIX = "ollama_"
 

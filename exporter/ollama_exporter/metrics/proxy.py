@@ -3,19 +3,20 @@
 from collections.abc import Callable, Container
 
 from ollama_exporter.metrics.family import Family, Kind, Series, Value
-from ollama_exporter.snapshot import Override, ProxiedRoute, Snapshot
-from ollama_exporter.tracker.proxied import EMBEDDING, GENERATING
+from ollama_exporter.records import routes
+from ollama_exporter.records.routes import EMBEDDING, GENERATING
+from ollama_exporter.records.snapshot import Override, ProxiedRoute, Snapshot
 
 # The /v1 routes report no durations.
-_TIMED = ("/api/chat", "/api/generate")
+_TIMED = (routes.CHAT, routes.GENERATE)
 
 
 def _per_route(
     kind: Kind, name: str, text: str, read: Callable[[ProxiedRoute], Value], only: Container[str] = ()
 ) -> Family:
     def series(snapshot: Snapshot) -> list[Series]:
-        routes = snapshot.proxy.routes.items()
-        return [(labels, read(route)) for labels, route in routes if not only or labels[1] in only]
+        proxied = snapshot.proxy.routes.items()
+        return [(labels, read(route)) for labels, route in proxied if not only or labels[1] in only]
 
     return Family(kind, f"proxy_{name}", ("model", "endpoint"), text, series)
 
@@ -29,8 +30,8 @@ def _per_client(kind: Kind, name: str, text: str, read: Callable[[Override], Val
 
 
 def _requests(snapshot: Snapshot) -> list[Series]:
-    routes = snapshot.proxy.routes.items()
-    return [((*labels, code), count) for labels, route in routes for code, count in route.requests.items()]
+    proxied = snapshot.proxy.routes.items()
+    return [((*labels, code), count) for labels, route in proxied for code, count in route.requests.items()]
 
 
 PROXY = [
@@ -88,7 +89,7 @@ PROXY = [
         "load_seconds_total",
         "Time that requests waited for their model's runner. Native API only.",
         lambda r: r.usage.load_seconds,
-        (*_TIMED, "/api/embed"),
+        (*_TIMED, routes.EMBED),
     ),
     _per_route(
         "histogram", "context_fill_ratio", "Prompt length over context, after any cut.", lambda r: r.fill

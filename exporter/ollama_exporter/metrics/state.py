@@ -1,13 +1,13 @@
 """Metrics of how things stand: the server, its models, their runners and memory."""
 
 from ollama_exporter.metrics.family import Family, Series, keyed, per_loaded, per_loaded_and, single
-from ollama_exporter.snapshot import LoadedModel, Snapshot
+from ollama_exporter.records.snapshot import LoadedModel, Snapshot
 
 
 def _info(model: LoadedModel) -> Series:
     applied = model.applied
     settings = (
-        (applied.runner, applied.kv_cache_type, str(applied.flash_attention).lower())
+        (applied.engine, applied.kv_cache_type, str(applied.flash_attention).lower())
         if applied
         else ("",) * 3
     )

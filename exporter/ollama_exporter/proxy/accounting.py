@@ -2,16 +2,16 @@
 
 import time
 
-from ollama_exporter.grammar.access import route
 from ollama_exporter.proxy.clients import product
 from ollama_exporter.proxy.faults import harmless
-from ollama_exporter.proxy.history import History, Visit
+from ollama_exporter.proxy.history import HistoryCheck, InFlight
 from ollama_exporter.proxy.request import Asked, asking_for_usage, read_request
 from ollama_exporter.proxy.routes import INFERENCE
 from ollama_exporter.proxy.usage import Reader, StreamReader, reader_for
-from ollama_exporter.snapshot import Usage
+from ollama_exporter.records import routes
+from ollama_exporter.records.snapshot import Usage
 from ollama_exporter.tracker import Tracker
-from ollama_exporter.tracker.proxied import Exchange, Flight
+from ollama_exporter.tracker.proxied import ProxiedRequest, ProxyLabels
 
 # As in Ollama's own access log: the client left before any reply.
 _CLIENT_LEFT = 499
@@ -20,7 +20,9 @@ _CLIENT_LEFT = 499
 class Account:
     """The relay calls these methods in order, and may skip to `close` at any point. None of them raises."""
 
-    def __init__(self, tracker: Tracker, history: History, method: str, path: str, user_agent: str) -> None:
+    def __init__(
+        self, tracker: Tracker, history: HistoryCheck, method: str, path: str, user_agent: str
+    ) -> None:
         self._tracker = tracker
         self._history = history
         self._path = path
@@ -30,8 +32,8 @@ class Account:
         self._asked = Asked()
         self._status = _CLIENT_LEFT
         self._first_token: float | None = None
-        self._flight: Flight | None = None
-        self._visit: Visit | None = None
+        self._labels: ProxyLabels | None = None
+        self._request: InFlight | None = None
         self._reader: Reader | None = None
         self.examines = self._route is not None
         self.hides_usage = False
@@ -42,8 +44,8 @@ class Account:
         if self._route and body:
             self._asked = read_request(self._route, body)
         if self._route:
-            self._visit = self._history.arrive(self._path, self._asked)
-        self._flight = self._tracker.proxy_started(self._asked.model, route(self._path))
+            self._request = self._history.arrive(self._path, self._asked)
+        self._labels = self._tracker.proxy_started(self._asked.model, routes.label(self._path))
         if body and self._asked.omits_usage:
             body, self.hides_usage = asking_for_usage(body), True
             return body
@@ -61,8 +63,8 @@ class Account:
             return
         if self._first_token is None and isinstance(self._reader, StreamReader):
             self._first_token = time.perf_counter() - self._began
-            if self._visit:
-                self._history.streams(self._visit)
+            if self._request:
+                self._history.streams(self._request)
         self._reader.feed(chunk)
 
     @harmless
@@ -74,13 +76,13 @@ class Account:
     def close(self) -> None:
         usage = (harmless(self._reader.usage)() if self._reader else None) or Usage()
         self._report(usage)
-        if self._visit:
-            harmless(self._history.leave)(self._visit, self._status == 200, usage.prompt_tokens)
+        if self._request:
+            harmless(self._history.leave)(self._request, self._status == 200, usage.prompt_tokens)
 
     @harmless
     def _report(self, usage: Usage) -> None:
         asked, reader = self._asked, self._reader
-        exchange = Exchange(
+        exchange = ProxiedRequest(
             model=asked.model or (reader.model if reader else None),
             status=self._status,
             served=reader is not None,
@@ -91,5 +93,5 @@ class Account:
             num_ctx=asked.num_ctx,
             client=product(self._user_agent) if asked.num_ctx else "other",
         )
-        flight = self._flight or self._tracker.proxy_started(None, route(self._path))
-        self._tracker.proxy_finished(flight, exchange)
+        labels = self._labels or self._tracker.proxy_started(None, routes.label(self._path))
+        self._tracker.proxy_finished(labels, exchange)

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from ollama_exporter.grammar.access import OWN_ADDRESS
+from ollama_exporter.records.routes import OWN_ADDRESS
 
 # These describe one connection (RFC 9110, section 7.6.1). We answer Expect ourselves.
 _HOP_BY_HOP = (

@@ -14,12 +14,13 @@ from email.utils import parsedate_to_datetime
 
 import aiohttp
 
-from ollama_exporter.grammar.access import OWN_ADDRESS
-from ollama_exporter.names import canonical
 from ollama_exporter.proxy import faults
 from ollama_exporter.proxy.native import CHATS, as_native_chat
 from ollama_exporter.proxy.overflow import may_overflow
 from ollama_exporter.proxy.request import Asked, Json, as_count, as_object
+from ollama_exporter.records import routes
+from ollama_exporter.records.names import canonical
+from ollama_exporter.records.routes import OWN_ADDRESS
 from ollama_exporter.sources.endpoint import Endpoint
 from ollama_exporter.tracker import Tracker
 
@@ -34,7 +35,7 @@ _CALL_TIMEOUT = aiohttp.ClientTimeout(total=60)
 
 
 @dataclass(eq=False)
-class Visit:
+class InFlight:
     """A request for inference, from its arrival until both it and its check are over."""
 
     endpoint: str
@@ -56,7 +57,7 @@ class Visit:
     def unsafe(self) -> bool:
         return self.unloaded or (self.contested and not self.streaming and not self.granted)
 
-    def meet(self, other: "Visit") -> None:
+    def meet(self, other: "InFlight") -> None:
         self.unloaded |= other.asked.unloads
         self.contested |= (other.name, other.asked.runner_options) != (self.name, self.asked.runner_options)
         self.stop_if_unsafe()
@@ -70,7 +71,7 @@ def _key(name: str) -> str:
     return canonical(name).lower()
 
 
-class History:
+class HistoryCheck:
     def __init__(self, session: aiohttp.ClientSession, upstream: Endpoint, tracker: Tracker) -> None:
         self._session = session
         self._url = upstream.url.rstrip("/")
@@ -78,81 +79,81 @@ class History:
         if upstream.authorization:
             self._headers["Authorization"] = upstream.authorization
         self._tracker = tracker
-        self._visits: set[Visit] = set()
+        self._in_flight: set[InFlight] = set()
         self._listing = asyncio.Lock()
 
-    def arrive(self, endpoint: str, asked: Asked) -> Visit:
+    def arrive(self, endpoint: str, asked: Asked) -> InFlight:
         name = asked.model and _key(asked.model)
         runner = name and (self._tracker.proxy_weights(name) or name)
-        visit = Visit(endpoint, asked, name, runner, unloaded=asked.unloads)
-        for other in self._visits:
+        request = InFlight(endpoint, asked, name, runner, unloaded=asked.unloads)
+        for other in self._in_flight:
             if other.runner == runner or other.name == name:
-                other.meet(visit)
+                other.meet(request)
                 if not other.over.is_set():
-                    visit.meet(other)
-        self._visits.add(visit)
-        return visit
+                    request.meet(other)
+        self._in_flight.add(request)
+        return request
 
-    def streams(self, visit: Visit) -> None:
-        visit.streaming = True
-        self._begin(visit)
+    def streams(self, request: InFlight) -> None:
+        request.streaming = True
+        self._begin(request)
 
-    def leave(self, visit: Visit, served: bool, prompt_tokens: int | None) -> None:
-        visit.streaming, visit.prompt_tokens = False, prompt_tokens
-        visit.over.set()
-        visit.stop_if_unsafe()
+    def leave(self, request: InFlight, served: bool, prompt_tokens: int | None) -> None:
+        request.streaming, request.prompt_tokens = False, prompt_tokens
+        request.over.set()
+        request.stop_if_unsafe()
         try:
-            if served and not visit.check:
-                self._begin(visit)
+            if served and not request.check:
+                self._begin(request)
         finally:
-            if visit.check:
-                visit.check.add_done_callback(lambda _: self._visits.discard(visit))
+            if request.check:
+                request.check.add_done_callback(lambda _: self._in_flight.discard(request))
             else:
-                self._visits.discard(visit)
+                self._in_flight.discard(request)
 
-    def _begin(self, visit: Visit) -> None:
-        truncates = visit.endpoint != "/api/chat" or visit.asked.document.get("truncate") is not False
-        if visit.endpoint in CHATS and visit.name and truncates and not visit.unsafe:
-            visit.check = asyncio.create_task(self._check(visit))
+    def _begin(self, request: InFlight) -> None:
+        truncates = request.endpoint != routes.CHAT or request.asked.document.get("truncate") is not False
+        if request.endpoint in CHATS and request.name and truncates and not request.unsafe:
+            request.check = asyncio.create_task(self._check(request))
 
-    async def _check(self, visit: Visit) -> None:
+    async def _check(self, request: InFlight) -> None:
         try:
             await asyncio.sleep(_SETTLE_SECONDS)
             if not self._tracker.wants_history_check():
                 return
-            chat = as_native_chat(visit.endpoint, visit.asked.document)
-            if visit.streaming:
-                if await self._attempt(visit, chat):
+            chat = as_native_chat(request.endpoint, request.asked.document)
+            if request.streaming:
+                if await self._attempt(request, chat):
                     return
-                await visit.over.wait()
+                await request.over.wait()
                 await asyncio.sleep(_SETTLE_SECONDS)
-            await self._attempt(visit, chat)
+            await self._attempt(request, chat)
         except (aiohttp.ClientError, OSError):
             pass  # Ollama is away, which the poll reports.
         except Exception as error:
             faults.report(error)
 
-    async def _attempt(self, visit: Visit, chat: Json) -> bool:
+    async def _attempt(self, request: InFlight, chat: Json) -> bool:
         """Whether the renders were sent."""
-        known = self._tracker.proxy_context(chat["model"], visit.asked.num_ctx)
-        if not may_overflow(chat, known or 0, visit.prompt_tokens):
+        known = self._tracker.proxy_context(chat["model"], request.asked.num_ctx)
+        if not may_overflow(chat, known or 0, request.prompt_tokens):
             return False
         async with self._listing:
             loaded, now = await self._loaded()
         # A cloud model is never listed. Its server might ignore the render flag, and generate.
-        if not (entry := loaded.get(visit.runner)) or not self._stays(visit, loaded, now):
+        if not (entry := loaded.get(request.runner)) or not self._stays(request, loaded, now):
             return False
         context = as_count(entry.get("context_length"))
-        if not may_overflow(chat, context or 0, visit.prompt_tokens):
+        if not may_overflow(chat, context or 0, request.prompt_tokens):
             return False
-        if self._tracker.wants_history_check(rendering=True) and await self._drops(visit, chat):
+        if self._tracker.wants_history_check(rendering=True) and await self._drops(request, chat):
             self._tracker.proxy_dropped_history(chat["model"], context)
         return True
 
     async def _loaded(self) -> tuple[dict[str | None, Json], float]:
         """The loaded models by name and by weights, and the time on Ollama's clock."""
         async with self._session.get(
-            self._url + "/api/ps", headers=self._headers, timeout=_CALL_TIMEOUT, raise_for_status=True
+            self._url + routes.PS, headers=self._headers, timeout=_CALL_TIMEOUT, raise_for_status=True
         ) as reply:
             models = (await reply.json()).get("models") or ()
             date = reply.headers.get("Date")
@@ -162,23 +163,23 @@ class History:
             key: named[name] for name in named for key in (name, self._tracker.proxy_weights(name) or name)
         }, now
 
-    def _stays(self, visit: Visit, loaded: dict[str | None, Json], now: float) -> bool:
-        others = [other for other in self._visits if other is not visit and not other.over.is_set()]
+    def _stays(self, request: InFlight, loaded: dict[str | None, Json], now: float) -> bool:
+        others = [other for other in self._in_flight if other is not request and not other.over.is_set()]
         # A model that is waiting to be loaded may have had this one marked for eviction.
-        if not visit.streaming and any(
+        if not request.streaming and any(
             not other.streaming and other.runner not in loaded for other in others
         ):
             return False
-        left = datetime.fromisoformat(loaded[visit.runner]["expires_at"]).timestamp() - now
+        left = datetime.fromisoformat(loaded[request.runner]["expires_at"]).timestamp() - now
         # The expiry moves only when the runner goes idle, so a busy one can show a time long past.
-        busy = visit.streaming or any(other.runner == visit.runner for other in others)
+        busy = request.streaming or any(other.runner == request.runner for other in others)
         return left > _EXPIRY_MARGIN_SECONDS or (busy and left < -_EXPIRY_MARGIN_SECONDS)
 
-    async def _drops(self, visit: Visit, chat: Json) -> bool:
+    async def _drops(self, request: InFlight, chat: Json) -> bool:
         kept = asyncio.create_task(self._render(chat, truncate=True))
         try:
             whole = await asyncio.wait_for(self._render(chat, truncate=False), _GRANT_SECONDS)
-            visit.granted = True
+            request.granted = True
             # Lengths, because a template may print the time.
             return 0 < await kept < whole
         finally:
@@ -189,7 +190,7 @@ class History:
         """The length of the rendered prompt, or 0 if the reply has none."""
         body = json.dumps(chat | {"stream": False, "truncate": truncate, "_debug_render_only": True})
         async with self._session.post(
-            self._url + "/api/chat",
+            self._url + routes.CHAT,
             data=body,
             headers=self._headers,
             timeout=_CALL_TIMEOUT,

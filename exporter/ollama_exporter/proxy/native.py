@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Iterator
 
 from ollama_exporter.proxy.request import Json, as_object, folded
+from ollama_exporter.records import routes
 
 _NATIVE_FIELDS = ("model", "messages", "tools", "think", "format", "options", "shift")
 _THINK = {"none": False, "minimal": "low", "low": "low", "medium": "medium", "high": "high"}
@@ -135,10 +136,10 @@ def _from_anthropic(document: Json) -> Json:
 
 
 CHATS: dict[str, Callable[[Json], Json]] = {
-    "/api/chat": _from_native,
-    "/v1/chat/completions": _from_chat_completions,
-    "/v1/responses": _from_responses,
-    "/v1/messages": _from_anthropic,
+    routes.CHAT: _from_native,
+    routes.V1_CHAT: _from_chat_completions,
+    routes.V1_RESPONSES: _from_responses,
+    routes.V1_MESSAGES: _from_anthropic,
 }
 
 

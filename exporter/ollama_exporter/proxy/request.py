@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ollama_exporter.proxy.routes import NATIVE, OPENAI, Route
-from ollama_exporter.units import parse_duration
+from ollama_exporter.records.units import parse_duration
 
 Json = dict[str, Any]
 

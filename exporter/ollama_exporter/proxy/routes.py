@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from ollama_exporter.records import routes
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -25,15 +27,15 @@ class Route:
 
 
 INFERENCE = {
-    "/api/chat": Route(NATIVE),
-    "/api/generate": Route(NATIVE),
-    "/api/embed": Route(NATIVE, embeds=True),
-    "/api/embeddings": Route(NATIVE, embeds=True),
-    "/v1/chat/completions": Route(OPENAI),
-    "/v1/completions": Route(OPENAI),
-    "/v1/embeddings": Route(OPENAI, embeds=True),
-    "/v1/responses": Route(NAMED_EVENTS),
-    "/v1/messages": Route(NAMED_EVENTS),
+    routes.CHAT: Route(NATIVE),
+    routes.GENERATE: Route(NATIVE),
+    routes.EMBED: Route(NATIVE, embeds=True),
+    routes.LEGACY_EMBEDDINGS: Route(NATIVE, embeds=True),
+    routes.V1_CHAT: Route(OPENAI),
+    routes.V1_COMPLETIONS: Route(OPENAI),
+    routes.V1_EMBEDDINGS: Route(OPENAI, embeds=True),
+    routes.V1_RESPONSES: Route(NAMED_EVENTS),
+    routes.V1_MESSAGES: Route(NAMED_EVENTS),
 }
 
 # A request, a whole reply or one line of a stream that is larger than this is passed on unexamined.

@@ -14,10 +14,10 @@ from urllib.parse import urlsplit
 import aiohttp
 from aiohttp import web
 
-from ollama_exporter.errors import UserError
 from ollama_exporter.proxy.accounting import Account
-from ollama_exporter.proxy.history import History
+from ollama_exporter.proxy.history import HistoryCheck
 from ollama_exporter.proxy.relay import Relay, drop_invented_headers
+from ollama_exporter.records.errors import UserError
 from ollama_exporter.sources.endpoint import Endpoint
 from ollama_exporter.tracker import Tracker
 
@@ -110,7 +110,7 @@ class Proxy:
     async def _serve(self) -> None:
         loop = asyncio.get_running_loop()
         async with self._session() as session:
-            history = History(session, self._upstream, self._tracker)
+            history = HistoryCheck(session, self._upstream, self._tracker)
             account = functools.partial(Account, self._tracker, history)
             runner = self._runner(Relay(session, self._upstream.url, account))
             await runner.setup()

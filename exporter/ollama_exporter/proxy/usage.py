@@ -5,7 +5,7 @@ import re
 
 from ollama_exporter.proxy.request import Json, as_count, as_object
 from ollama_exporter.proxy.routes import EXAMINED_BYTES, NATIVE, Route
-from ollama_exporter.snapshot import Usage
+from ollama_exporter.records.snapshot import Usage
 
 STREAM_TYPES = ("application/x-ndjson", "text/event-stream")
 

@@ -15,12 +15,9 @@ from ollama_exporter.sizing.fit import (
     largest_context,
     safe_prompt_cache_mib,
 )
-from ollama_exporter.sizing.model import Model, needs_arrays
+from ollama_exporter.sizing.model import needs_arrays, read_model
 from ollama_exporter.sizing.settings import (
     CACHE_TYPES,
-    Applied,
-    Runner,
-    Wishes,
     apply,
     default_context,
     load_fails,
@@ -31,10 +28,6 @@ __all__ = [
     "CACHE_TYPES",
     "DEFAULT_PROMPT_CACHE",
     "SYSTEM_RESERVE",
-    "Applied",
-    "Model",
-    "Runner",
-    "Wishes",
     "apply",
     "compute_bytes",
     "context_steps",
@@ -46,6 +39,7 @@ __all__ = [
     "load_fails",
     "minimum_context",
     "needs_arrays",
+    "read_model",
     "recurrent_bytes",
     "safe_prompt_cache_mib",
     "token_bytes",

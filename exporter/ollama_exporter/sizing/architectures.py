@@ -5,7 +5,8 @@ An architecture without a row is sized from its metadata alone.
 
 from dataclasses import dataclass
 
-from ollama_exporter.versions import Version
+from ollama_exporter.records.model import Model
+from ollama_exporter.records.versions import Version
 
 ALWAYS: Version = (0, 0, 0)
 NEVER: Version = (10_000, 0, 0)  # above any version that can be parsed
@@ -91,3 +92,7 @@ _ROWS = {
 
 ARCHITECTURES = {name: rules for names, rules in _ROWS.items() for name in names.split()}
 UNLISTED = Rules()
+
+
+def rules_of(model: Model) -> Rules:
+    return ARCHITECTURES.get(model.architecture, UNLISTED)

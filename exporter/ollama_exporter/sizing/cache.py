@@ -1,8 +1,10 @@
 """The bytes that a runner allocates for the KV cache and the recurrent state."""
 
-from ollama_exporter.sizing.model import Model
-from ollama_exporter.sizing.settings import BLOCK, BLOCK_BYTES, Applied, Runner
-from ollama_exporter.versions import Version
+from ollama_exporter.records.model import Model
+from ollama_exporter.records.settings import Applied, Engine
+from ollama_exporter.records.versions import Version
+from ollama_exporter.sizing.architectures import rules_of
+from ollama_exporter.sizing.settings import BLOCK, BLOCK_BYTES
 
 _EXACT_FROM: Version = (0, 13, 2)
 _PADDING = 256
@@ -24,11 +26,11 @@ def kv_cache_bytes(model: Model, version: Version, applied: Applied) -> int:
 def recurrent_bytes(model: Model, version: Version, applied: Applied) -> int:
     """The part of the cache that does not grow with the context."""
     elements = model.layers.state * applied.parallel
-    if applied.runner is not Runner.OLLAMA:
+    if applied.engine is not Engine.OLLAMA:
         return elements * _F32 * (1 + applied.draft)
     if version >= _ENGINE_CHECKPOINTS:
         return elements * _F32 * _ENGINE_COPIES
-    if model.rules.early_state_in_cache_type:
+    if rules_of(model).early_state_in_cache_type:
         return _stored(elements, applied)
     return elements * _F32 * _EARLY_ENGINE_COPIES
 
@@ -44,12 +46,12 @@ def inexact_reason(model: Model, version: Version, applied: Applied) -> str | No
     """Why the cache's size is only an estimate, or None when it is exact."""
     if model.unsizable or model.layers.doubt:
         return model.unsizable or model.layers.doubt
-    windows_matter = applied.runner is not Runner.LLAMA_CPP and applied.context > model.layers.window
+    windows_matter = applied.engine is not Engine.LLAMA_CPP and applied.context > model.layers.window
     if model.layers.windows_unknown and windows_matter:
         return "the metadata does not fully describe the sliding window, so all layers count in full"
     if applied.kv_cache_type not in BLOCK_BYTES:
         return "the cache type is unknown, and counts as f16"
-    if version < _EXACT_FROM and applied.runner is not Runner.LLAMA_SERVER:
+    if version < _EXACT_FROM and applied.engine is not Engine.LLAMA_SERVER:
         return "Ollama before 0.13.2 pads the cache differently"
     return None
 
@@ -62,8 +64,8 @@ def cells(model: Model, applied: Applied) -> tuple[int, int]:
     """Tokens that a full layer and a window layer have room for, over all slots."""
     context, slots = applied.context, applied.parallel
     limit = _window_limit(model, applied)
-    if applied.runner is Runner.OLLAMA:
-        step = _PADDING if model.rules.engine_pads else 1
+    if applied.engine is Engine.OLLAMA:
+        step = _PADDING if rules_of(model).engine_pads else 1
         full = _round_up(slots * context, step)
         return full, full if limit >= context else _round_up(slots * limit + applied.batch, step)
     per_slot = _round_up(_round_up(slots * context, _PADDING) // slots, _PADDING)
@@ -72,14 +74,14 @@ def cells(model: Model, applied: Applied) -> tuple[int, int]:
 
 def _window_limit(model: Model, applied: Applied) -> int:
     """The context of one slot beyond which window layers stop growing."""
-    if applied.runner is Runner.OLLAMA:
-        return max(model.rules.engine_memory, model.layers.window + (applied.parallel > 1))
+    if applied.engine is Engine.OLLAMA:
+        return max(rules_of(model).engine_memory, model.layers.window + (applied.parallel > 1))
     return model.layers.window + applied.batch
 
 
 def _streams(model: Model, applied: Applied) -> int:
     # The bundled llama.cpp gives each slot of a hybrid model the context of all slots.
-    oversized = applied.runner is Runner.LLAMA_CPP and model.layers.state
+    oversized = applied.engine is Engine.LLAMA_CPP and model.layers.state
     return applied.parallel**2 if oversized else applied.parallel
 
 
@@ -87,15 +89,15 @@ def _widths(model: Model, applied: Applied) -> list[tuple[int, bool]]:
     """Elements for each cell in each group of equal layers, and whether a window bounds the group."""
     groups = model.layers.attention
     shared_values = None
-    if applied.runner is Runner.LLAMA_SERVER and model.layers.latent:
+    if applied.engine is Engine.LLAMA_SERVER and model.layers.latent:
         shared_values = 0
-    elif applied.runner is not Runner.OLLAMA and not applied.flash_attention:
+    elif applied.engine is not Engine.OLLAMA and not applied.flash_attention:
         # Transposed values have one row length for the whole model.
         shared_values = max((kind.values for kind, _ in groups), default=0)
     return [
         (
             count * (kind.keys + (kind.values if shared_values is None else shared_values)),
-            kind.windowed and applied.runner is not Runner.LLAMA_CPP,
+            kind.windowed and applied.engine is not Engine.LLAMA_CPP,
         )
         for kind, count in groups
     ]

@@ -2,14 +2,15 @@
 
 from functools import lru_cache
 
+from ollama_exporter.records.model import Model
+from ollama_exporter.records.settings import Applied, Engine
+from ollama_exporter.records.units import MIB
+from ollama_exporter.records.versions import Version
 from ollama_exporter.sizing.cache import cells, kv_cache_bytes
-from ollama_exporter.sizing.model import Model
-from ollama_exporter.sizing.settings import UNQUANTISED, Applied, Runner
-from ollama_exporter.units import MIB
-from ollama_exporter.versions import Version
+from ollama_exporter.sizing.settings import UNQUANTISED
 
 _F16, _F32 = 2, 4
-_PROCESS = {Runner.OLLAMA: 96 * MIB, Runner.LLAMA_CPP: 96 * MIB, Runner.LLAMA_SERVER: 64 * MIB}
+_PROCESS = {Engine.OLLAMA: 96 * MIB, Engine.LLAMA_CPP: 96 * MIB, Engine.LLAMA_SERVER: 64 * MIB}
 _MASK = _F32 + _F16  # built as f32, then converted
 
 
@@ -17,7 +18,7 @@ _MASK = _F32 + _F16  # built as f32, then converted
 def total_bytes(model: Model, version: Version, applied: Applied, weights: int) -> int:
     """Weights, caches, compute buffers and the runner process itself."""
     draft = cells(model, applied)[0] * model.layers.draft_width * _F16 if applied.draft else 0
-    working = compute_bytes(model, applied) + _PROCESS[applied.runner]
+    working = compute_bytes(model, applied) + _PROCESS[applied.engine]
     return weights + kv_cache_bytes(model, version, applied) + draft + working
 
 
@@ -25,11 +26,11 @@ def compute_bytes(model: Model, applied: Applied) -> int:
     """The buffers for one batch. Layers reuse them, so the widest step sets the size."""
     graph, span = model.graph, _span(model, applied)
     batch = min(applied.batch, applied.context * applied.parallel)
-    if applied.runner is Runner.OLLAMA and model.layers.encoder:
+    if applied.engine is Engine.OLLAMA and model.layers.encoder:
         batch = applied.context
     scores = 0 if applied.flash_attention else graph.heads * _F32
     per_token = graph.activations * _F32 + span * (_MASK + scores)
-    if applied.runner is Runner.LLAMA_CPP and not model.layers.encoder:
+    if applied.engine is Engine.LLAMA_CPP and not model.layers.encoder:
         # The other runners keep logits only for the last token of each slot.
         per_token = max(per_token, (graph.vocabulary + 2 * graph.width) * _F32)
     return batch * per_token + _unpacked_layer(model, applied)
@@ -38,11 +39,11 @@ def compute_bytes(model: Model, applied: Applied) -> int:
 def _span(model: Model, applied: Applied) -> int:
     """The cells that one token can attend to."""
     if model.layers.encoder:
-        return applied.context if applied.runner is Runner.OLLAMA else min(applied.context, applied.batch)
+        return applied.context if applied.engine is Engine.OLLAMA else min(applied.context, applied.batch)
     if not model.layers.attention:
         return 0
     # Ollama's engine keeps all slots in one run of cells.
-    return cells(model, applied)[0] // (1 if applied.runner is Runner.OLLAMA else applied.parallel)
+    return cells(model, applied)[0] // (1 if applied.engine is Engine.OLLAMA else applied.parallel)
 
 
 def _unpacked_layer(model: Model, applied: Applied) -> int:

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable
 
-from ollama_exporter.units import GIB, MIB
+from ollama_exporter.records.units import GIB, MIB
 
 SYSTEM_RESERVE = GIB
 DEFAULT_PROMPT_CACHE = 8 * GIB  # llama-server's ceiling, for each runner
@@ -14,17 +14,17 @@ _FIRST_CONTEXT = 4096
 _LOOKAHEAD = 4
 
 
-def largest_context(cost: Callable[[int], int], budget: int, trained: int) -> int:
-    """The largest multiple of 1024, or the trained length, that costs at most `budget`; else 0."""
+def largest_context(cost: Callable[[int], int], room: int, trained: int) -> int:
+    """The largest multiple of 1024, or the trained length, that costs at most `room`; else 0."""
     if trained <= 0:
         return 0
-    if cost(trained) <= budget:
+    if cost(trained) <= room:
         return trained
     contexts = range(_STEP, trained, _STEP)
-    fitting = bisect_right(contexts, budget, key=cost)
+    fitting = bisect_right(contexts, room, key=cost)
     # Bisection ends beside a context that fits, but a dip in the cost may hide a larger one.
     while dips := [
-        n for n, context in enumerate(contexts[fitting : fitting + _LOOKAHEAD], 1) if cost(context) <= budget
+        n for n, context in enumerate(contexts[fitting : fitting + _LOOKAHEAD], 1) if cost(context) <= room
     ]:
         fitting += dips[-1]
     return fitting * _STEP

@@ -1,9 +1,8 @@
 """Which layers of a model hold a cache, and how much for each token."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import NamedTuple
 
+from ollama_exporter.records.model import Attention, Layers
 from ollama_exporter.sizing.architectures import UNLISTED, Rules
 from ollama_exporter.sizing.metadata import MAX_LAYERS, Metadata, Unsizable, whole
 
@@ -19,26 +18,6 @@ _NOT_SIZED = {
     "attention.compress_ratios": "there is no rule for its compressed attention",
     "decoder_start_token_id": "there is no rule for an encoder-decoder model",
 }
-
-
-class Attention(NamedTuple):
-    """Elements that one layer keeps for each token, over all its KV heads."""
-
-    keys: int
-    values: int
-    windowed: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Layers:
-    attention: tuple[tuple[Attention, int], ...] = ()  # each kind of layer, and how many there are
-    window: int = 0
-    latent: bool = False  # the values are a slice of the keys
-    state: int = 0  # recurrent elements for each slot, over all layers
-    draft_width: int = 0  # elements for each token in the multi-token-prediction layers
-    windows_unknown: bool = False  # there is a window, but nothing says which layers use it
-    doubt: str | None = None
-    encoder: bool = False  # it reads its whole input at once and keeps nothing
 
 
 def read_layers(meta: Metadata, rules: Rules) -> Layers:

@@ -1,66 +1,36 @@
-"""A model's metadata, reduced to the few numbers that sizing needs."""
+"""Reads a model's metadata."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
+from ollama_exporter.records.model import Graph, Layers, Model
 from ollama_exporter.sizing.architectures import ARCHITECTURES, UNLISTED, Rules
-from ollama_exporter.sizing.layers import Layers, read_layers
+from ollama_exporter.sizing.layers import read_layers
 from ollama_exporter.sizing.metadata import ArrayWithheld, Metadata, Unsizable, whole
 
 _SMALLEST_VOCABULARY = 30_000
 _TOKENS_PER_WIDTH = 32  # Llama 3.1 8B has 31, LFM2 32 and Mistral Small 26
 
 
-@dataclass(frozen=True, slots=True)
-class Graph:
-    """The widths that compute buffers grow with. One that the metadata lacks is 0 or estimated."""
-
-    width: int
-    heads: int
-    activations: int  # elements alive for each token at the widest point of a layer
-    vocabulary: int
-
-
-@dataclass(frozen=True, slots=True)
-class Model:
-    architecture: str
-    trained_context: int | None
-    embedding: bool
-    vision: bool
-    unsizable: str | None
-    layers: Layers
-    graph: Graph
-    engine_accepts: bool  # whether Ollama's engine would take the file, given the architecture
-    head_lengths: tuple[int, int]  # of keys and of values; 0 is unknown
-
-    @property
-    def rules(self) -> Rules:
-        return ARCHITECTURES.get(self.architecture, UNLISTED)
-
-    @classmethod
-    def from_metadata(
-        cls, model_info: Mapping[str, Any], *, vision: bool = False, projector: bool = False
-    ) -> Self:
-        """`projector` says that the vision tower is in a file of its own. Never raises."""
-        meta = Metadata(model_info)
-        rules = ARCHITECTURES.get(meta.architecture, UNLISTED)
-        try:
-            layers, unsizable = read_layers(meta, rules), None
-        except Unsizable as reason:
-            layers, unsizable = Layers(), str(reason)
-        graph = _graph(meta, rules)
-        return cls(
-            architecture=meta.architecture,
-            trained_context=whole(meta.raw("context_length")) or None,
-            embedding="pooling_type" in meta,
-            vision=vision or projector or "vision.block_count" in meta,
-            unsizable=unsizable,
-            layers=layers,
-            graph=graph,
-            engine_accepts=not projector and _engine_accepts(meta, rules),
-            head_lengths=(_head_length(meta, "key"), _head_length(meta, "value")),
-        )
+def read_model(model_info: Mapping[str, Any], *, vision: bool = False, projector: bool = False) -> Model:
+    """`projector` says that the vision tower is in a file of its own. Never raises."""
+    meta = Metadata(model_info)
+    rules = ARCHITECTURES.get(meta.architecture, UNLISTED)
+    try:
+        layers, unsizable = read_layers(meta, rules), None
+    except Unsizable as reason:
+        layers, unsizable = Layers(), str(reason)
+    return Model(
+        architecture=meta.architecture,
+        trained_context=whole(meta.raw("context_length")) or None,
+        embedding="pooling_type" in meta,
+        vision=vision or projector or "vision.block_count" in meta,
+        unsizable=unsizable,
+        layers=layers,
+        graph=_graph(meta, rules),
+        engine_accepts=not projector and _engine_accepts(meta, rules),
+        head_lengths=(_head_length(meta, "key"), _head_length(meta, "value")),
+    )
 
 
 def needs_arrays(model_info: Mapping[str, Any]) -> bool:

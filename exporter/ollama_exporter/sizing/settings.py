@@ -1,12 +1,11 @@
 """From what an operator configures to what Ollama tells the runner."""
 
-from dataclasses import dataclass
-from enum import StrEnum
-
-from ollama_exporter import versions
-from ollama_exporter.sizing.model import Model
-from ollama_exporter.units import GIB
-from ollama_exporter.versions import Version
+from ollama_exporter.records import versions
+from ollama_exporter.records.model import Model
+from ollama_exporter.records.settings import Applied, Engine, Requested
+from ollama_exporter.records.units import GIB
+from ollama_exporter.records.versions import Version
+from ollama_exporter.sizing.architectures import rules_of
 
 CACHE_TYPES = ("f16", "q8_0", "q4_0")
 BLOCK = 32  # elements
@@ -35,43 +34,6 @@ _EMBEDDING_BATCH = 2048
 _SMALLEST_CONTEXT = 4
 
 
-class Runner(StrEnum):
-    OLLAMA = "ollama"
-    LLAMA_CPP = "llama.cpp"
-    LLAMA_SERVER = "llama-server"
-
-
-@dataclass(frozen=True, slots=True)
-class Wishes:
-    """What an operator configured. None is unset."""
-
-    context: int
-    parallel: int | None = None
-    kv_cache_type: str | None = None
-    flash_attention: bool | None = None
-    batch: int | None = None
-    new_engine: bool = False
-    draft: int = 0  # the Modelfile's draft_num_predict
-
-
-@dataclass(frozen=True, slots=True)
-class Applied:
-    """What the runner is told. The context is that of one slot, before padding."""
-
-    runner: Runner
-    context: int
-    parallel: int
-    kv_cache_type: str
-    flash_attention: bool
-    batch: int
-    draft: int = 0  # tokens drafted by the model's own multi-token-prediction layers
-
-    def __post_init__(self) -> None:
-        # Fields get replaced with what a log said, where an empty type means f16.
-        object.__setattr__(self, "kv_cache_type", self.kv_cache_type.strip().lower() or "f16")
-        object.__setattr__(self, "parallel", max(self.parallel, 1))
-
-
 def default_context(version: Version, total_vram: int | None) -> int | None:
     """The context when nothing sets one, or None when that depends on VRAM that is unknown."""
     if version < versions.DEFAULT_CONTEXT_BY_VRAM:
@@ -84,47 +46,49 @@ def default_context(version: Version, total_vram: int | None) -> int | None:
 def minimum_context(model: Model, version: Version, total_vram: int | None) -> int:
     """What Ollama raises a smaller request to. Unknown VRAM counts as little."""
     roomy = version < _RAISES_BY_VRAM or (total_vram or 0) >= 20 * GIB
-    if roomy and model.rules.raised <= version < versions.DEFAULT_CONTEXT_BY_VRAM:
+    if roomy and rules_of(model).raised <= version < versions.DEFAULT_CONTEXT_BY_VRAM:
         return 8192
     return 2048 if model.vision and version >= _RAISES_VISION_CONTEXT else _SMALLEST_CONTEXT
 
 
-def apply(model: Model, version: Version, wishes: Wishes, runner: Runner | None = None) -> Applied:
-    """Pass `runner` when it was observed. Raise the context by `minimum_context` if VRAM is known."""
-    runner = runner or _runner(model, version, wishes)
-    context = max(wishes.context, minimum_context(model, version, None))
+def apply(model: Model, version: Version, requested: Requested, engine: Engine | None = None) -> Applied:
+    """Pass `engine` when it was observed. Raise the context by `minimum_context` if VRAM is known."""
+    engine = engine or _engine(model, version, requested)
+    context = max(requested.context, minimum_context(model, version, None))
     if model.trained_context and version >= versions.CLAMPS_CONTEXT:
         context = min(context, model.trained_context)
-    one_slot = model.embedding or version >= model.rules.one_slot
-    parallel = 1 if one_slot else max(wishes.parallel or 1, 1)
-    batch = max(wishes.batch or 0, 0)
-    cache_type = (wishes.kv_cache_type or "").strip().lower() or "f16"
+    one_slot = model.embedding or version >= rules_of(model).one_slot
+    parallel = 1 if one_slot else max(requested.parallel or 1, 1)
+    batch = max(requested.batch or 0, 0)
+    cache_type = (requested.kv_cache_type or "").strip().lower() or "f16"
 
-    if runner is Runner.LLAMA_SERVER:
+    if engine is Engine.LLAMA_SERVER:
         batch = batch or _automatic_batch(model, context, parallel)
-        draft = max(wishes.draft, 0) if model.layers.draft_width else 0
+        draft = max(requested.draft, 0) if model.layers.draft_width else 0
         return Applied(
-            runner, context, parallel, cache_type, wishes.flash_attention is not False, batch, draft
+            engine, context, parallel, cache_type, requested.flash_attention is not False, batch, draft
         )
 
-    wanted = version >= model.rules.flash if wishes.flash_attention is None else wishes.flash_attention
+    wanted = (
+        version >= rules_of(model).flash if requested.flash_attention is None else requested.flash_attention
+    )
     flash = wanted and _allows_flash_attention(model, version)
     # Left to decide, llama.cpp turns it on, but by then Ollama has dropped a quantised type.
     automatic = (
-        runner is Runner.LLAMA_CPP
-        and wishes.flash_attention is None
+        engine is Engine.LLAMA_CPP
+        and requested.flash_attention is None
         and version >= _AUTOMATIC_FLASH_ATTENTION
     )
     if automatic or not flash or cache_type not in CACHE_TYPES:
         cache_type = "f16"
     return Applied(
-        runner, context, parallel, cache_type, flash or automatic, min(batch or _DEFAULT_BATCH, context)
+        engine, context, parallel, cache_type, flash or automatic, min(batch or _DEFAULT_BATCH, context)
     )
 
 
 def load_fails(model: Model, applied: Applied) -> str | None:
     """Why the runner would refuse these settings. Only llama-server gets them unchecked."""
-    if applied.runner is not Runner.LLAMA_SERVER or applied.kv_cache_type in UNQUANTISED:
+    if applied.engine is not Engine.LLAMA_SERVER or applied.kv_cache_type in UNQUANTISED:
         return None
     if applied.kv_cache_type not in BLOCK_BYTES:
         return "llama-server does not know this cache type; set OLLAMA_KV_CACHE_TYPE to f16, q8_0 or q4_0"
@@ -137,16 +101,16 @@ def load_fails(model: Model, applied: Applied) -> str | None:
     return None
 
 
-def _runner(model: Model, version: Version, wishes: Wishes) -> Runner:
+def _engine(model: Model, version: Version, requested: Requested) -> Engine:
     if version >= versions.LLAMA_SERVER:
-        return Runner.LLAMA_SERVER
-    chosen = version >= model.rules.engine or (wishes.new_engine and model.rules.engine_optional)
-    return Runner.OLLAMA if chosen and model.engine_accepts else Runner.LLAMA_CPP
+        return Engine.LLAMA_SERVER
+    chosen = version >= rules_of(model).engine or (requested.new_engine and rules_of(model).engine_optional)
+    return Engine.OLLAMA if chosen and model.engine_accepts else Engine.LLAMA_CPP
 
 
 def _allows_flash_attention(model: Model, version: Version) -> bool:
     keys, values = model.head_lengths
-    return keys == values != 0 and not model.embedding and version < model.rules.no_flash
+    return keys == values != 0 and not model.embedding and version < rules_of(model).no_flash
 
 
 def _automatic_batch(model: Model, context: int, parallel: int) -> int:

@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from ollama_exporter.errors import SourceError
-from ollama_exporter.grammar.times import iso_time
-from ollama_exporter.names import canonical, weights_id
-from ollama_exporter.sizing import Model, needs_arrays
+from ollama_exporter.records import routes
+from ollama_exporter.records.errors import SourceError
+from ollama_exporter.records.names import canonical, weights_id
+from ollama_exporter.records.readings import ApiReading, Installed, ModelInfo, PsRow
+from ollama_exporter.records.times import iso_time
+from ollama_exporter.records.units import printable
+from ollama_exporter.sizing import needs_arrays
+from ollama_exporter.sizing.model import read_model
 from ollama_exporter.sources.client import Client, RefusedError
-from ollama_exporter.sources.readings import ApiReading, Card, Installed, Listed
 from ollama_exporter.sources.vocabulary import without_vocabulary
-from ollama_exporter.units import printable
 
 MAX_MODELS = 5000
 CATALOG_EVERY = 3  # polls. /api/tags reads every manifest, and what it says seldom changes.
@@ -34,14 +36,14 @@ class Api:
         self._version: str | None = None
         self._installed: tuple[Installed, ...] = ()
         self._loaded: frozenset[str] = frozenset()
-        self._cards: dict[str, Card] = {}
+        self._infos: dict[str, ModelInfo] = {}
         self._failed: dict[str, tuple[int, str | None]] = {}  # digest: when to ask again, and why
 
     def read(self, catalog_changed: bool = False, search: bool = False) -> tuple[ApiReading, str | None]:
         """The reading, and what is missing from it. `search` asks about installed models as well."""
         self._polls += 1
         try:
-            loaded = tuple(sorted({m.name: m for m in map(_listed, self._models("/api/ps"))}.values()))
+            loaded = tuple(sorted({m.name: m for m in map(_listed, self._models(routes.PS))}.values()))
         except SourceError:
             self._catalog_due, self._version = 0, None
             raise
@@ -57,42 +59,42 @@ class Api:
         complete = self._ask_about([*loaded, *local])
         unshown = (self._failed[digest][1] for digest in self._loaded & self._failed.keys())
         problem = problem or next(filter(None, unshown), None)
-        reading = ApiReading(self._version, self._installed, loaded, dict(self._cards), search and complete)
+        reading = ApiReading(self._version, self._installed, loaded, dict(self._infos), search and complete)
         return reading, problem
 
-    def card(self, model: Installed | Listed) -> Card:
-        if model.digest not in self._cards:
+    def info(self, model: Installed | PsRow) -> ModelInfo:
+        if model.digest not in self._infos:
             shown = self._show(model.name, verbose=False)
             if needs_arrays(shown["model_info"]):
                 shown = self._show(model.name, verbose=True)
-            self._cards[model.digest] = _card(shown)
-        return self._cards[model.digest]
+            self._infos[model.digest] = _info(shown)
+        return self._infos[model.digest]
 
     def _read_catalog(self) -> None:
         self._catalog_due = 0
-        version = self._client.call("/api/version").get("version")
+        version = self._client.call(routes.VERSION).get("version")
         if not isinstance(version, str) or not re.fullmatch(r"[\w.+-]{1,64}", version):
-            raise self._wrong_shape("/api/version")
+            raise self._wrong_shape(routes.VERSION)
         self._version = version
         self._installed = tuple(
-            sorted({m.name: m for m in map(_installed, self._models("/api/tags"))}.values())
+            sorted({m.name: m for m in map(_installed, self._models(routes.TAGS))}.values())
         )
         self._catalog_due = self._polls + CATALOG_EVERY
         current = self._loaded | {model.digest for model in self._installed}
-        self._cards = {digest: card for digest, card in self._cards.items() if digest in current}
+        self._infos = {digest: info for digest, info in self._infos.items() if digest in current}
         self._failed = {digest: failure for digest, failure in self._failed.items() if digest in current}
 
-    def _ask_about(self, models: Iterable[Installed | Listed]) -> bool:
+    def _ask_about(self, models: Iterable[Installed | PsRow]) -> bool:
         """False if time ran out first."""
         deadline = time.monotonic() + SHOW_BUDGET
         for model in models:
             retry_at, _ = self._failed.get(model.digest, (0, None))
-            if model.digest in self._cards or self._polls < retry_at or _CLOUD_TAG.search(model.name):
+            if model.digest in self._infos or self._polls < retry_at or _CLOUD_TAG.search(model.name):
                 continue
             if time.monotonic() > deadline:
                 return False
             try:
-                self.card(model)
+                self.info(model)
                 self._failed.pop(model.digest, None)
             except SourceError as error:
                 # A model can be deleted while it is loaded.
@@ -102,13 +104,13 @@ class Api:
 
     def _show(self, name: str, verbose: bool) -> dict[str, Any]:
         body = {"model": name, "verbose": True} if verbose else {"model": name}
-        shown = self._client.call("/api/show", body, SHOW_TIMEOUT, without_vocabulary)
+        shown = self._client.call(routes.SHOW, body, SHOW_TIMEOUT, without_vocabulary)
         # Models that are not GGUF files have no metadata.
         if not isinstance(shown.get("model_info") or {}, dict) or not shown.keys() & {
             "modelfile",
             "model_info",
         }:
-            raise self._wrong_shape("/api/show")
+            raise self._wrong_shape(routes.SHOW)
         return shown | {"model_info": shown.get("model_info") or {}}
 
     def _models(self, path: str) -> list[dict[str, Any]]:
@@ -143,11 +145,11 @@ def _installed(model: dict[str, Any]) -> Installed:
     return Installed(name, _text(model.get("digest")) or name, _count(model.get("size")), remote)
 
 
-def _listed(model: dict[str, Any]) -> Listed:
+def _listed(model: dict[str, Any]) -> PsRow:
     name = canonical(_name(model))
     details = model["details"] if isinstance(model.get("details"), dict) else {}
     expires = iso_time(_text(model.get("expires_at")))
-    return Listed(
+    return PsRow(
         name=name,
         digest=_text(model.get("digest")) or name,
         family=printable(_text(details.get("family"))[:64]),
@@ -159,17 +161,17 @@ def _listed(model: dict[str, Any]) -> Listed:
     )
 
 
-def _card(shown: dict[str, Any]) -> Card:
+def _info(shown: dict[str, Any]) -> ModelInfo:
     # The first FROM is the weights; a second is a projector.
     source = _FROM.search(_text(shown.get("modelfile")))
     parameters = {key: _parameter(value) for key, value in _PARAMETER.findall(_text(shown.get("parameters")))}
     capabilities = shown.get("capabilities")
     projector = bool(shown.get("projector_info"))
     vision = projector or (isinstance(capabilities, list) and "vision" in capabilities)
-    model = Model.from_metadata(shown["model_info"], vision=vision, projector=projector)
+    model = read_model(shown["model_info"], vision=vision, projector=projector)
     if isinstance(details := shown.get("details"), dict) and details.get("format") == "safetensors":
         model = replace(model, unsizable="it runs on MLX, whose cache grows with use")
-    return Card(
+    return ModelInfo(
         weights=weights_id(source[1]) if source else None,
         model=model,
         num_ctx=parameters.get("num_ctx"),

@@ -11,10 +11,10 @@ from typing import Any
 import httpx
 
 from ollama_exporter import __version__
-from ollama_exporter.errors import SourceError
-from ollama_exporter.grammar.access import OWN_ADDRESS
+from ollama_exporter.records.errors import SourceError
+from ollama_exporter.records.routes import OWN_ADDRESS
+from ollama_exporter.records.units import MIB, printable
 from ollama_exporter.sources.endpoint import Endpoint
-from ollama_exporter.units import MIB, printable
 
 TIMEOUT = 5.0
 MAX_REPLY = 4 * MIB

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from ollama_exporter.errors import UserError
+from ollama_exporter.records.errors import UserError
 
 DEFAULT_PORT = 11434
 _PORTS = {"http": 80, "https": 443}

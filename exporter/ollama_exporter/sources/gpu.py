@@ -2,12 +2,11 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ollama_exporter.errors import SourceError
+from ollama_exporter.records.errors import SourceError
+from ollama_exporter.records.readings import Gpu
 
 _DISPLAY_CLASS = "0x03"  # VGA and 3D controllers
 
@@ -19,16 +18,6 @@ _REMEDIES = {
     15: "the GPU has fallen off the bus; look for Xid lines in the kernel log, and reboot",
     18: "the driver was upgraded; reboot, or reload its modules and restart Ollama and the exporter",
 }
-
-
-@dataclass(frozen=True)
-class Gpu:
-    id: str
-    total: int
-    used: int
-    processes: Mapping[int, int] = field(default_factory=dict, hash=False)  # pid to bytes; empty when unknown
-    uuid: str | None = None  # as in Ollama's `inference compute id=`
-    integrated: bool = False  # it works from system memory, and `total` is only a carve-out
 
 
 class Gpus:

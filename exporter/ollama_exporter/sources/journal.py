@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
-from ollama_exporter.errors import SourceError
-from ollama_exporter.sources.readings import LogBatch
+from ollama_exporter.records.errors import SourceError
+from ollama_exporter.records.logs import LogBatch
 
 BACKLOG = 2_000_000  # entries
 HEAD = 1000  # entries within which a server has said all about itself

@@ -6,12 +6,11 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ollama_exporter.errors import SourceError
-from ollama_exporter.grammar.envelope import journal_message
-from ollama_exporter.grammar.values import integer
+from ollama_exporter.records.errors import SourceError
+from ollama_exporter.records.logs import Entry, LogBatch, Origin, journal_message
+from ollama_exporter.records.values import integer
 from ollama_exporter.sources.journal import Match, cursor_time
 from ollama_exporter.sources.lines import CHUNK, Lines
-from ollama_exporter.sources.readings import Entry, LogBatch, Origin
 
 
 def _terms(matches: Sequence[Match]) -> list[str]:

@@ -10,10 +10,9 @@ from typing import Any
 
 from systemd import _reader
 
-from ollama_exporter.errors import SourceError
-from ollama_exporter.grammar.access import MARK
+from ollama_exporter.records.errors import SourceError
+from ollama_exporter.records.logs import ACCESS_MARK, MAX_LINE, Entry, LogBatch, Origin
 from ollama_exporter.sources.journal import Match, cursor_time
-from ollama_exporter.sources.readings import MAX_LINE, Entry, LogBatch, Origin
 
 _BATCH = 500
 # Every page of a journal file that has been read stays in our RSS until the reader is closed.
@@ -84,7 +83,7 @@ class Library:
             message = _field(field, "MESSAGE").decode(errors="replace")
             if len(message) > MAX_LINE:
                 too_long += 1
-            elif message.startswith(MARK):
+            elif message.startswith(ACCESS_MARK):
                 access_lines.append(message)
             elif _field(field, "_SYSTEMD_UNIT") == self._unit:
                 entries.append((message, Origin.OLLAMA, realtime() / 1e6))

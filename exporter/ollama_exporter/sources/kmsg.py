@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ollama_exporter.errors import SourceError
-from ollama_exporter.sources.readings import Entry, LogBatch, Origin
+from ollama_exporter.records.errors import SourceError
+from ollama_exporter.records.logs import Entry, LogBatch, Origin
 
 DEVICE = Path("/dev/kmsg")
 _BATCH = 1000

@@ -1,6 +1,6 @@
 """Bytes, as they arrive, to batches of whole lines."""
 
-from ollama_exporter.sources.readings import MAX_LINE, LogBatch
+from ollama_exporter.records.logs import MAX_LINE, LogBatch
 
 CHUNK = MAX_LINE  # No line that lies within one chunk can be too long.
 

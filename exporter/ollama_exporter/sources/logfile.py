@@ -10,11 +10,11 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from ollama_exporter.errors import SourceError
+from ollama_exporter.records.errors import SourceError
+from ollama_exporter.records.logs import LogBatch
+from ollama_exporter.records.units import MIB
 from ollama_exporter.sources.inotify import Changes
 from ollama_exporter.sources.lines import CHUNK, Lines
-from ollama_exporter.sources.readings import LogBatch
-from ollama_exporter.units import MIB
 
 BACKLOG = 256 * MIB
 PAUSE = 2.0  # seconds between looks at a file of which inotify reports nothing

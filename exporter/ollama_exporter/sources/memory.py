@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ollama_exporter.errors import SourceError
+from ollama_exporter.records.errors import SourceError
+from ollama_exporter.records.readings import MemoryReading, ServerProcess
 from ollama_exporter.sources import procfs
-from ollama_exporter.sources.readings import MemoryReading, ServerProcess
 
 
 class _Layout(NamedTuple):

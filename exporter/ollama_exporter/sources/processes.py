@@ -7,10 +7,10 @@ from pathlib import Path
 
 import psutil
 
-from ollama_exporter.errors import SourceError
+from ollama_exporter.records.errors import SourceError
+from ollama_exporter.records.readings import ProcessReading, RunnerProcess, ServerProcess
 from ollama_exporter.sources import procfs
 from ollama_exporter.sources.discovery import Census, Suspect, choose_server
-from ollama_exporter.sources.readings import ProcessReading, RunnerProcess, ServerProcess
 
 CENSUS_EVERY = 6  # polls, when nothing suggests a change
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from ollama_exporter.grammar.decoder import Decoded
-from ollama_exporter.history import History
-from ollama_exporter.snapshot import Snapshot
-from ollama_exporter.sources.readings import Observation, SourceState
+from ollama_exporter.records.history import History
+from ollama_exporter.records.logs import Decoded
+from ollama_exporter.records.readings import Observation, SourceState
+from ollama_exporter.records.snapshot import Snapshot
 from ollama_exporter.tracker.kills import NOTICE_WAIT
-from ollama_exporter.tracker.proxied import Exchange, Flight
+from ollama_exporter.tracker.proxied import ProxiedRequest, ProxyLabels
 from ollama_exporter.tracker.state import State
 from ollama_exporter.tracker.views import history_of, snapshot_of
 
@@ -92,13 +92,13 @@ class Tracker:
         """Before the first poll."""
         self._state.proxy_on = True
 
-    def proxy_started(self, model: str | None, endpoint: str) -> Flight:
+    def proxy_started(self, model: str | None, endpoint: str) -> ProxyLabels:
         with self._changing() as state:
             return state.proxied.started(model, endpoint)
 
-    def proxy_finished(self, flight: Flight, exchange: Exchange) -> None:
+    def proxy_finished(self, labels: ProxyLabels, exchange: ProxiedRequest) -> None:
         with self._changing() as state:
-            state.proxied.finished(flight, exchange)
+            state.proxied.finished(labels, exchange)
 
     def proxy_dropped_history(self, model: str, context: int | None) -> None:
         with self._changing() as state:

@@ -5,12 +5,12 @@ once it has registered a runner it starts the next, and logs `started in` for th
 Where it had waited for the runner already, it then logs that line a second time.
 """
 
-from ollama_exporter.grammar import events as ev
+from ollama_exporter.records import events as ev
 from ollama_exporter.tracker.load import Load
 from ollama_exporter.tracker.loads import Loads
 from ollama_exporter.tracker.moment import Moment
 
-_NOTHING = ev.LoadFacts()
+_NOTHING = ev.RunnerFacts()
 _MAX_UNREADY = 16
 
 
@@ -28,7 +28,7 @@ class Assembly:
     def apply(self, event: ev.LoadEvent) -> None:
         load = self._loads.open
         match event:
-            case ev.LoadFacts():
+            case ev.RunnerFacts():
                 self._learn(event)
             case ev.Buffer():
                 (load or self._begin(_NOTHING)).place(event)
@@ -83,7 +83,7 @@ class Assembly:
         cause = load.trouble.reason if load.trouble and not load.announced else None
         self._loads.end(load, ev.Failure.KILLED if load.suspected else cause)
 
-    def _begin(self, facts: ev.LoadFacts) -> Load:
+    def _begin(self, facts: ev.RunnerFacts) -> Load:
         loads = self._loads
         if (previous := loads.loading) and previous.registered:
             self._unready.append(previous)
@@ -107,7 +107,7 @@ class Assembly:
             self._unready.remove(load)
             self._abandon(load)
 
-    def _foretell(self, facts: ev.LoadFacts) -> None:
+    def _foretell(self, facts: ev.RunnerFacts) -> None:
         load = self._loads.open
         # From 0.11.5 the estimate follows the start line, which then has no settings.
         if facts.layers_total and load and load.announced and not load.facts.total_context:
@@ -115,7 +115,7 @@ class Assembly:
         else:
             self._foretold = self._foretold.updated(facts)
 
-    def _learn(self, facts: ev.LoadFacts) -> None:
+    def _learn(self, facts: ev.RunnerFacts) -> None:
         load = self._loads.open
         if load and (load.announced or not load.is_built_again_by(facts)):
             load.learn(facts)
@@ -164,7 +164,7 @@ class Assembly:
         loads = self._loads
         if self._verdict_due:
             if loads.open:
-                loads.open.facts = ev.LoadFacts(weights=weights).updated(loads.open.facts)
+                loads.open.facts = ev.RunnerFacts(weights=weights).updated(loads.open.facts)
             loads.open, self._verdict_due = None, False
             return
         # The line that names no weights is the one for a runner that was registered.
@@ -172,7 +172,7 @@ class Assembly:
             load = self._unready.pop(0)
         else:
             is_open = loads.open and not (weights and loads.open.registered)
-            load = loads.open if loads.open and is_open else self._begin(ev.LoadFacts(weights=weights))
+            load = loads.open if loads.open and is_open else self._begin(ev.RunnerFacts(weights=weights))
             loads.open = None
         if load.suspected:
             reason = ev.Failure.KILLED

@@ -3,48 +3,49 @@
 from dataclasses import replace
 
 from ollama_exporter import sizing
-from ollama_exporter.forecast import Forecast, forecast
-from ollama_exporter.grammar.events import Holds, ServerSettings
-from ollama_exporter.snapshot import Budget, Configured, LoadedModel, Server
-from ollama_exporter.sources.readings import Card, Installed, Observation
+from ollama_exporter.records.events import Holds, ServerSettings
+from ollama_exporter.records.readings import Installed, ModelInfo, Observation
+from ollama_exporter.records.settings import Applied, Engine, Requested
+from ollama_exporter.records.snapshot import Configured, LoadedModel, Room, Server
+from ollama_exporter.records.thresholds import STUCK_AFTER
+from ollama_exporter.records.versions import CLAMPS_CONTEXT, parse_version
+from ollama_exporter.sizing.forecast import Forecast, forecast
 from ollama_exporter.tracker.load import Load
 from ollama_exporter.tracker.residents import Resident
-from ollama_exporter.versions import CLAMPS_CONTEXT, parse_version
 
-STUCK_AFTER = 600  # seconds past the expiry, with no request finishing
 _CAPPED_BATCH = 512
 
 
-def configured_context(card: Card, server: Server) -> Configured | None:
+def configured_context(info: ModelInfo, server: Server) -> Configured | None:
     """What a request without num_ctx gets, after Ollama's floor and the trained length."""
-    configured = Configured(card.num_ctx, "modelfile") if card.num_ctx else server.default_context
+    configured = Configured(info.num_ctx, "modelfile") if info.num_ctx else server.default_context
     if not configured:
         return None
     version = parse_version(server.version)
-    tokens = max(configured.tokens, sizing.minimum_context(card.model, version, server.total_vram))
-    ceiling = card.model.trained_context if version >= CLAMPS_CONTEXT else None
+    tokens = max(configured.tokens, sizing.minimum_context(info.model, version, server.total_vram))
+    ceiling = info.model.trained_context if version >= CLAMPS_CONTEXT else None
     return configured._replace(tokens=min(tokens, ceiling or tokens))
 
 
-def server_wishes(card: Card, server: Server, context: int) -> sizing.Wishes:
+def server_requests(info: ModelInfo, server: Server, context: int) -> Requested:
     settings = server.settings or ServerSettings()
-    return sizing.Wishes(
+    return Requested(
         context,
         settings.parallel,
         settings.kv_cache_type,
         settings.flash_attention,
-        card.num_batch,
+        info.num_batch,
         settings.new_engine,
-        card.draft_tokens or 0,
+        info.draft_tokens or 0,
     )
 
 
-def applied_settings(card: Card, load: Load, server: Server) -> sizing.Applied | None:
+def applied_settings(info: ModelInfo, load: Load, server: Server) -> Applied | None:
     facts = load.facts
     if not facts.context:
         return None
-    wishes = server_wishes(card, server, facts.context)
-    assumed = sizing.apply(card.model, parse_version(server.version), wishes, facts.runner)
+    requested = server_requests(info, server, facts.context)
+    assumed = sizing.apply(info.model, parse_version(server.version), requested, facts.engine)
     return replace(
         assumed,
         context=facts.context,
@@ -57,12 +58,12 @@ def applied_settings(card: Card, load: Load, server: Server) -> sizing.Applied |
 
 
 def forecast_for(
-    card: Card, applied: sizing.Applied, load: Load, server: Server, on_disk: int | None
+    info: ModelInfo, applied: Applied, load: Load, server: Server, on_disk: int | None
 ) -> Forecast:
     # A runner can hold tied embeddings twice, and its log leaves out a projector.
     weights = max(on_disk or 0, sum(load.by_device(Holds.WEIGHTS).values()))
-    batch = card.num_batch or (_CAPPED_BATCH if server.caps_batch(applied) else None)
-    return forecast(card.model, parse_version(server.version), applied, weights, batch)
+    batch = info.num_batch or (_CAPPED_BATCH if server.caps_batch(applied) else None)
+    return forecast(info.model, parse_version(server.version), applied, weights, batch)
 
 
 def describe(
@@ -70,24 +71,24 @@ def describe(
     seen: Observation,
     server: Server,
     installed: Installed | None,
-    budget: Budget | None,
+    room: Room | None,
     last_answer: float | None,
 ) -> LoadedModel:
     """`last_answer` is when any request last finished: 0 for never, None if the log is not seen."""
-    listed, card, process, load, faults_per_second = resident
+    listed, info, process, load, faults_per_second = resident
     facts, settings = load.facts, server.settings
     # Once a model is created anew, what Ollama shows under its name is no longer what is loaded.
     replaced = bool(installed and installed.digest != listed.digest)
     on_disk = installed.size if installed else None
-    applied = applied_settings(card, load, server) if card else None
-    unsized = card.model.unsizable if card else "its metadata could not be read"
+    applied = applied_settings(info, load, server) if info else None
+    unsized = info.model.unsizable if info else "its metadata could not be read"
     unsized = unsized or (None if applied else "its context is not known")
-    sized = forecast_for(card, applied, load, server, on_disk) if card and applied and not unsized else None
-    configured = configured_context(card, server) if card and not replaced else None
+    sized = forecast_for(info, applied, load, server, on_disk) if info and applied and not unsized else None
+    configured = configured_context(info, server) if info and not replaced else None
     if configured and facts.context_reduced and facts.context:
         configured = configured._replace(tokens=facts.context)
 
-    runner_up = bool(process) if seen.processes and seen.processes.server and (card or process) else None
+    runner_up = bool(process) if seen.processes and seen.processes.server and (info or process) else None
     alive = runner_up is not False
     wanted_type = settings.kv_cache_type if settings and not load.embedding else None
     ignored_type = (
@@ -96,7 +97,7 @@ def describe(
     wanted_slots = (settings.parallel or 1) if settings and not load.embedding else 1
     forced = bool(applied and applied.parallel == 1 and wanted_slots > 1)
     settings_known = bool(facts.parallel and facts.kv_cache_type) or settings is not None
-    has_prompt_cache = alive and facts.runner is sizing.Runner.LLAMA_SERVER
+    has_prompt_cache = alive and facts.engine is Engine.LLAMA_SERVER
     return LoadedModel(
         listed=listed,
         facts=facts,
@@ -112,8 +113,8 @@ def describe(
         forecast=sized,
         unsized=unsized,
         exact=bool(sized and sized.exact and settings_known and (facts.draft_tokens or not facts.has_draft)),
-        budget=budget,
-        fit=sized.largest_context(budget.size) if sized and budget else None,
+        room=room,
+        fit=sized.largest_context(room.size) if sized and room else None,
         runner_up=runner_up,
         process=process,
         faults_per_second=faults_per_second,
@@ -151,6 +152,6 @@ def _prompt_cache_limit(resident: Resident, seen: Observation, server: Server) -
 def _is_stuck(resident: Resident, now: float, last_answer: float) -> bool:
     """The expiry moves only when a runner goes idle, so a busy one can be past it too."""
     load, expires = resident.load, resident.listed.expires
-    if load.facts.runner is sizing.Runner.LLAMA_SERVER and load.last_answer:
+    if load.facts.engine is Engine.LLAMA_SERVER and load.last_answer:
         last_answer = load.last_answer
     return bool(expires and now - max(expires, last_answer) > STUCK_AFTER)

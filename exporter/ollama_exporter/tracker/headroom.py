@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ollama_exporter.grammar.events import HOST, DeviceFound, Holds
+from ollama_exporter.records.events import HOST, DeviceFound, Holds
+from ollama_exporter.records.readings import Observation
+from ollama_exporter.records.snapshot import Room
 from ollama_exporter.sizing import SYSTEM_RESERVE
-from ollama_exporter.snapshot import Budget
-from ollama_exporter.sources.readings import Observation
 from ollama_exporter.tracker.residents import Resident
 
 
@@ -38,18 +38,18 @@ class Headroom:
             self._vram = sum(gpu.available or 0 for gpu in logged_gpus) - in_vram
         self._on_gpu = bool(self._gpu_count or in_vram)
 
-    def budget(self, resident: Resident | None = None) -> Budget | None:
+    def room(self, resident: Resident | None = None) -> Room | None:
         """A model that is loaded would first free what it holds."""
         in_ram, in_vram = self._held(resident) if resident and self._is_alive(resident) else (0, 0)
         host = None if self._host is None else self._host + in_ram - SYSTEM_RESERVE
         if not self._on_gpu:
-            return None if host is None else Budget(max(host, 0), on_gpu=False)
+            return None if host is None else Room(max(host, 0), on_gpu=False)
         if self._vram is None:
             return None
         size = self._vram + in_vram - self._gpu_reserve * self._gpu_count
         if self._shares_host and host is not None:
             size = min(size, host + in_vram)
-        return Budget(max(size, 0), on_gpu=True)
+        return Room(max(size, 0), on_gpu=True)
 
     def _is_alive(self, resident: Resident) -> bool:
         return resident.process is not None or not self._server_seen

@@ -5,8 +5,8 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from itertools import islice
 
-from ollama_exporter.grammar import events as ev
-from ollama_exporter.history import PastKill
+from ollama_exporter.records import events as ev
+from ollama_exporter.records.history import PastKill
 from ollama_exporter.tracker.ledger import Ledger
 from ollama_exporter.tracker.load import Load
 from ollama_exporter.tracker.loads import Loads

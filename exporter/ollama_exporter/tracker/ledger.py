@@ -4,10 +4,11 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ollama_exporter.grammar.events import Killer
-from ollama_exporter.history import WINDOW, Spell, Trouble
-from ollama_exporter.names import UNKNOWN
-from ollama_exporter.snapshot import Count, Cut, ModelTally
+from ollama_exporter.records.events import Killer
+from ollama_exporter.records.history import Occurrences, Trouble
+from ollama_exporter.records.names import UNKNOWN
+from ollama_exporter.records.snapshot import Count, Cut, ModelTally
+from ollama_exporter.records.thresholds import WINDOW
 from ollama_exporter.tracker.buckets import FILL_RATIOS, Buckets
 from ollama_exporter.tracker.load import Load, Shape
 from ollama_exporter.tracker.moment import Moment
@@ -19,7 +20,7 @@ _UNTOUCHED = ModelTally()
 
 
 class Tally:
-    __slots__ = ("counts", "fill", "frozen", "last_chat_cut", "last_cut", "last_kills", "since", "spells")
+    __slots__ = ("counts", "fill", "frozen", "last_chat_cut", "last_cut", "last_kills", "since", "troubles")
 
     def __init__(self) -> None:
         self.counts: defaultdict[Count, float] = defaultdict(float)
@@ -27,7 +28,7 @@ class Tally:
         self.last_cut: Cut | None = None
         self.last_chat_cut: float | None = None
         self.last_kills: dict[Killer, float] = {}
-        self.spells: dict[tuple[Trouble, float], Spell] = {}
+        self.troubles: dict[tuple[Trouble, float], Occurrences] = {}
         self.since = time.monotonic()
         self.frozen: ModelTally | None = None
 
@@ -45,8 +46,8 @@ class Tally:
     def killed(self, killer: Killer, when: float) -> None:
         self.last_kills[killer] = max(self.last_kills.get(killer, 0), when)
 
-    def extend(self, key: tuple[Trouble, float], spell: Spell) -> None:
-        self.spells[key] = self.spells[key].joined(spell) if key in self.spells else spell
+    def extend(self, key: tuple[Trouble, float], events: Occurrences) -> None:
+        self.troubles[key] = self.troubles[key].joined(events) if key in self.troubles else events
 
     def absorb(self, other: "Tally") -> None:
         for count, amount in other.counts.items():
@@ -58,8 +59,8 @@ class Tally:
         self.chat_cut(other.last_chat_cut)
         for killer, when in other.last_kills.items():
             self.killed(killer, when)
-        for key, spell in other.spells.items():
-            self.extend(key, spell)
+        for key, events in other.troubles.items():
+            self.extend(key, events)
 
     def freeze(self) -> ModelTally:
         if not self.frozen:
@@ -102,10 +103,12 @@ class Ledger:
     def note(self, tally: Tally, trouble: Trouble, value: float = 0, context: int | None = None) -> None:
         when = self._moment.time
         key = (trouble, (when or 0) // _SLICE * _SLICE if self._windowed else 0)
-        if self._windowed and key not in tally.spells:
+        if self._windowed and key not in tally.troubles:
             now = time.time()
-            tally.spells = {old: spell for old, spell in tally.spells.items() if _is_current(old[1], now)}
-        tally.extend(key, Spell(1, value, value, context, when))
+            tally.troubles = {
+                old: events for old, events in tally.troubles.items() if _is_current(old[1], now)
+            }
+        tally.extend(key, Occurrences(1, value, value, context, when))
 
     def name(self, shape: Shape, model: str) -> None:
         if waiting := self.unnamed.pop(shape, None):
@@ -123,14 +126,14 @@ class Ledger:
         untouched = dict.fromkeys((*self._present, UNKNOWN), _UNTOUCHED)
         return untouched | {model: self._named[model].freeze() for model in sorted(self._named)}
 
-    def spells(self, now: float) -> dict[tuple[Trouble, str], Spell]:
-        spells: dict[tuple[Trouble, str], Spell] = {}
+    def troubles(self, now: float) -> dict[tuple[Trouble, str], Occurrences]:
+        troubles: dict[tuple[Trouble, str], Occurrences] = {}
         for model, tally in self._named.items():
-            for (trouble, start), spell in tally.spells.items():
+            for (trouble, start), events in tally.troubles.items():
                 if not self._windowed or _is_current(start, now):
                     key = (trouble, model)
-                    spells[key] = spells[key].joined(spell) if key in spells else spell
-        return spells
+                    troubles[key] = troubles[key].joined(events) if key in troubles else events
+        return troubles
 
     def _forget_removed(self) -> None:
         present = {*self._present, UNKNOWN}

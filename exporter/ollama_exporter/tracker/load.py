@@ -4,10 +4,10 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ollama_exporter.grammar.events import HOST, Buffer, Failure, Holds, LoadFacts, LoadTrouble
-from ollama_exporter.history import PastLoad
-from ollama_exporter.sizing import Runner
-from ollama_exporter.units import GIB
+from ollama_exporter.records.events import HOST, Buffer, Failure, Holds, LoadTrouble, RunnerFacts
+from ollama_exporter.records.history import PastLoad
+from ollama_exporter.records.settings import Engine
+from ollama_exporter.records.units import GIB
 
 Placement = dict[tuple[Holds, str], int]
 
@@ -25,7 +25,7 @@ class Shape(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Load:
-    facts: LoadFacts
+    facts: RunnerFacts
     started: float | None
     log: str | None = None
     announced: bool = False  # Its first line is in the log.
@@ -37,7 +37,7 @@ class Load:
     buffers: Placement = field(default_factory=dict)  # as llama.cpp allocated them
     summary: Placement = field(default_factory=dict)  # as Ollama sums them up
     summary_ended: bool = False
-    tried: LoadFacts = field(default_factory=LoadFacts)
+    tried: RunnerFacts = field(default_factory=RunnerFacts)
     in_draft: bool = False
     trouble: LoadTrouble | None = None
     suspected: bool = False  # of being the victim of a kill
@@ -59,21 +59,21 @@ class Load:
 
     @property
     def has_allocated(self) -> bool:
-        by_command_line = self.facts.runner is Runner.LLAMA_SERVER and self.announced
+        by_command_line = self.facts.engine is Engine.LLAMA_SERVER and self.announced
         return bool(self.buffers or self.facts.n_ctx or (self.facts.total_context and not by_command_line))
 
-    def is_built_again_by(self, facts: LoadFacts) -> bool:
+    def is_built_again_by(self, facts: RunnerFacts) -> bool:
         """Whether these facts are about another context than the one that it has built."""
         committed_again = facts.total_context and self.facts.allocated_context
         return not self.in_draft and bool(
             committed_again or (self.facts.n_ctx and (facts.n_ctx or facts.layers_total))
         )
 
-    def learn(self, facts: LoadFacts) -> None:
+    def learn(self, facts: RunnerFacts) -> None:
         # A draft model's lines follow the main context's, and look just like them.
         self.in_draft |= bool(self.facts.n_ctx and (facts.has_draft or facts.n_ctx))
         if self.in_draft:
-            facts = LoadFacts(has_draft=facts.has_draft, prompt_cache_limit=facts.prompt_cache_limit)
+            facts = RunnerFacts(has_draft=facts.has_draft, prompt_cache_limit=facts.prompt_cache_limit)
         elif self.facts.total_context and not facts.total_context:
             facts = facts._replace(parallel=self.facts.parallel or facts.parallel)
         self.facts = self.facts.updated(facts)
@@ -90,7 +90,7 @@ class Load:
             self.buffers[holds, device] = size + self.buffers.get((holds, device), 0)
 
     def by_device(self, holds: Holds) -> dict[str, int]:
-        allocated = self.buffers or self.facts.runner is Runner.LLAMA_CPP
+        allocated = self.buffers or self.facts.engine is Engine.LLAMA_CPP
         placement = self.buffers if allocated else self.summary
         return {device: size for (kind, device), size in placement.items() if kind is holds}
 

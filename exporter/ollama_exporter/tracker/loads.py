@@ -5,10 +5,10 @@ from collections import Counter, deque
 from collections.abc import Callable
 from itertools import islice
 
-from ollama_exporter.grammar.events import Failure
-from ollama_exporter.history import PastLoad
-from ollama_exporter.names import UNKNOWN
-from ollama_exporter.snapshot import Count
+from ollama_exporter.records.events import Failure
+from ollama_exporter.records.history import PastLoad
+from ollama_exporter.records.names import UNKNOWN
+from ollama_exporter.records.snapshot import Count
 from ollama_exporter.tracker.bounded import remember
 from ollama_exporter.tracker.buckets import LOAD_SECONDS, Buckets
 from ollama_exporter.tracker.ledger import Ledger

@@ -1,8 +1,7 @@
 """How the reading of each log stands."""
 
-from ollama_exporter.grammar.decoder import Decoded
-from ollama_exporter.snapshot import LogCount
-from ollama_exporter.sources.readings import Observation, SourceState
+from ollama_exporter.records.logs import Decoded, LogCount
+from ollama_exporter.records.readings import Observation, SourceState
 
 OLLAMA_LOGS = ("journal", "file")
 

@@ -3,17 +3,17 @@
 from collections import deque
 from collections.abc import Callable
 
-from ollama_exporter.grammar import events as ev
-from ollama_exporter.history import Trouble
-from ollama_exporter.sizing import Runner
-from ollama_exporter.snapshot import Count, Cut
+from ollama_exporter.records import events as ev
+from ollama_exporter.records.history import Trouble
+from ollama_exporter.records.settings import Engine
+from ollama_exporter.records.snapshot import Count, Cut
+from ollama_exporter.records.thresholds import NEARLY_FULL
 from ollama_exporter.tracker.bounded import remember
 from ollama_exporter.tracker.ledger import Ledger
 from ollama_exporter.tracker.load import Load
 from ollama_exporter.tracker.loads import Loads
 from ollama_exporter.tracker.moment import Moment
 
-NEARLY_FULL = 0.9
 _PADDING = 256
 _MAX_TASKS = 1024
 
@@ -137,9 +137,9 @@ def _has_slot(load: Load, cells: int | None) -> bool:
     context = load.facts.context
     if not cells or not context:
         return True
-    if load.facts.runner is Runner.LLAMA_SERVER:
+    if load.facts.engine is Engine.LLAMA_SERVER:
         return cells in (context, load.facts.slot_cells, _padded(context))
-    return cells == context or (load.facts.runner is None and cells == _padded(context))
+    return cells == context or (load.facts.engine is None and cells == _padded(context))
 
 
 def _has_total(load: Load, n_ctx: int | None) -> bool:
@@ -148,7 +148,7 @@ def _has_total(load: Load, n_ctx: int | None) -> bool:
 
 
 def _cuts_at(load: Load, cut: ev.PromptCut) -> bool:
-    context, runner = load.facts.context, load.facts.runner
+    context, runner = load.facts.context, load.facts.engine
     if not context or not cut.limit:
         return True
     # llama-server's Ollama keeps one token less than the context, and from 0.30.9 about half of it.
@@ -156,7 +156,7 @@ def _cuts_at(load: Load, cut: ev.PromptCut) -> bool:
     by_llama_server = cut.limit == context - 1 or any(
         cut.limit == context - (context - k) // 2 for k in keeps
     )
-    if runner is Runner.LLAMA_SERVER:
+    if runner is Engine.LLAMA_SERVER:
         return by_llama_server
     return cut.limit == context or (runner is None and by_llama_server)
 

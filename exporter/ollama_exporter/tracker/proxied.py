@@ -6,38 +6,34 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ollama_exporter import versions
-from ollama_exporter.history import Trouble
-from ollama_exporter.names import UNKNOWN, canonical
-from ollama_exporter.snapshot import Count, Override, ProxiedRoute, ProxyTally, Server, Usage
-from ollama_exporter.sources.readings import Card, Observation
+from ollama_exporter.records import versions
+from ollama_exporter.records.history import Trouble
+from ollama_exporter.records.names import UNKNOWN, canonical
+from ollama_exporter.records.readings import ModelInfo, Observation
+from ollama_exporter.records.routes import EMBEDDING, GENERATING
+from ollama_exporter.records.snapshot import Count, Override, ProxiedRoute, ProxyTally, Server, Usage
+from ollama_exporter.records.thresholds import NEARLY_FULL
 from ollama_exporter.tracker.buckets import FILL_RATIOS, Buckets
 from ollama_exporter.tracker.describe import configured_context
 from ollama_exporter.tracker.ledger import Ledger
 from ollama_exporter.tracker.moment import Moment
-from ollama_exporter.tracker.prompts import NEARLY_FULL
 from ollama_exporter.tracker.residents import Resident
 
 FIRST_TOKEN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
-GENERATING = (
-    *("/api/chat", "/api/generate"),
-    *("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"),
-)
-EMBEDDING = ("/api/embed", "/v1/embeddings")
 
 _LOCAL_SUFFIX = re.compile(r": *local$", re.IGNORECASE)
 _MAX_WAITING = 1024
 _ECHO_SECONDS = 10.0  # for which the log may still show a truncation that the proxy is counting
 
 
-class Flight(NamedTuple):
+class ProxyLabels(NamedTuple):
     """The labels under which a running request is shown."""
 
     model: str
     endpoint: str
 
 
-class Exchange(NamedTuple):
+class ProxiedRequest(NamedTuple):
     """A finished request."""
 
     model: str | None  # as the client spelled it
@@ -52,7 +48,7 @@ class Exchange(NamedTuple):
 
 
 class _Prompt(NamedTuple):
-    flight: Flight
+    labels: ProxyLabels
     tokens: int
     num_ctx: int | None
     ended: float  # on the monotonic clock
@@ -81,12 +77,12 @@ class _Route:
 class Proxied:
     def __init__(self, moment: Moment, ledger: Ledger) -> None:
         self._moment, self._ledger = moment, ledger
-        self._routes: dict[Flight, _Route] = {}
+        self._routes: dict[ProxyLabels, _Route] = {}
         self._overrides: dict[str, dict[str, Override]] = {}
         # The first prompt to a model can end before a poll has learnt the model's context.
         self._waiting: deque[_Prompt] = deque(maxlen=_MAX_WAITING)
         self._names: dict[str, str] = {}  # by their lower case
-        self._cards: dict[str, Card] = {}
+        self._infos: dict[str, ModelInfo] = {}
         self._residents: dict[str, Resident] = {}
         self._server = Server()
         self._log_shows_fill = False
@@ -101,49 +97,49 @@ class Proxied:
         if api := seen.api:
             models = [(m.name, m.digest) for m in api.installed] + [(m.name, m.digest) for m in api.loaded]
             self._names = {name.lower(): name for name, _ in models}
-            self._cards = {name: api.cards[digest] for name, digest in models if digest in api.cards}
+            self._infos = {name: api.infos[digest] for name, digest in models if digest in api.infos}
             if api.version:
                 # A build that calls itself 0.0.0 could be of any age, and an old one would generate.
                 version = versions.parse_version(api.version)
                 self.can_render = versions.RENDERS_UNTRUNCATED <= version < versions.NEWEST
         for name, resident in self._residents.items():
             for endpoint in EMBEDDING if resident.load.embedding else GENERATING:
-                self._route(Flight(name, endpoint))
+                self._route(ProxyLabels(name, endpoint))
         for _ in range(len(self._waiting)):
             prompt = self._waiting.popleft()
             if not self._fill(prompt, polled_since=prompt.ended < seen.began) and prompt.ended >= seen.began:
                 self._waiting.append(prompt)
         self._forget(seen.time - (time.monotonic() - seen.began))
 
-    def started(self, model: str | None, endpoint: str) -> Flight:
-        flight = Flight(self._label(model, served=False), endpoint)
-        self._route(flight).in_flight += 1
-        return flight
+    def started(self, model: str | None, endpoint: str) -> ProxyLabels:
+        labels = ProxyLabels(self._label(model, served=False), endpoint)
+        self._route(labels).in_flight += 1
+        return labels
 
-    def finished(self, flight: Flight, exchange: Exchange) -> None:
-        self._routes[flight].in_flight -= 1
-        flight = flight._replace(model=self._label(exchange.model, exchange.served))
-        self._ledger.named(flight.model)
-        route = self._route(flight)
+    def finished(self, labels: ProxyLabels, exchange: ProxiedRequest) -> None:
+        self._routes[labels].in_flight -= 1
+        labels = labels._replace(model=self._label(exchange.model, exchange.served))
+        self._ledger.named(labels.model)
+        route = self._route(labels)
         route.requests[str(exchange.status)] += 1
         route.stream_errors += exchange.stream_failed
         route.usage = [total + (added or 0) for total, added in zip(route.usage, exchange.usage, strict=True)]
         if exchange.first_token_seconds is not None:
             route.first_token.add(exchange.first_token_seconds)
-        if exchange.num_ctx and flight.model != UNKNOWN:
-            self._overridden(flight.model, exchange.client, exchange.num_ctx)
+        if exchange.num_ctx and labels.model != UNKNOWN:
+            self._overridden(labels.model, exchange.client, exchange.num_ctx)
         if exchange.fills_context and exchange.usage.prompt_tokens:
-            prompt = _Prompt(flight, exchange.usage.prompt_tokens, exchange.num_ctx, time.monotonic())
+            prompt = _Prompt(labels, exchange.usage.prompt_tokens, exchange.num_ctx, time.monotonic())
             if not self._fill(prompt, polled_since=False):
                 self._waiting.append(prompt)
 
     def context(self, model: str, num_ctx: int | None, polled_since: bool = False) -> int | None:
         """What a request gets. The last poll's figure will not do once clients choose their own."""
         model = self._label(model, served=True)
-        card, resident = self._cards.get(model), self._residents.get(model)
+        info, resident = self._infos.get(model), self._residents.get(model)
         facts = resident.load.facts if resident else None
-        if card and (num_ctx or not (facts and facts.context_reduced)):
-            asked = card._replace(num_ctx=num_ctx or card.num_ctx)
+        if info and (num_ctx or not (facts and facts.context_reduced)):
+            asked = info._replace(num_ctx=num_ctx or info.num_ctx)
             if configured := configured_context(asked, self._server):
                 return configured.tokens
         return (
@@ -153,8 +149,8 @@ class Proxied:
         )
 
     def weights(self, model: str) -> str | None:
-        card = self._cards.get(self._label(model, served=True))
-        return card.weights if card else None
+        info = self._infos.get(self._label(model, served=True))
+        return info.weights if info else None
 
     def expect_echoes(self) -> None:
         self._echoes_until = time.monotonic() + _ECHO_SECONDS
@@ -173,7 +169,7 @@ class Proxied:
 
     def frozen(self) -> ProxyTally:
         return ProxyTally(
-            routes={flight: route.frozen() for flight, route in sorted(self._routes.items())},
+            routes={labels: route.frozen() for labels, route in sorted(self._routes.items())},
             overrides={model: dict(clients) for model, clients in self._overrides.items()},
         )
 
@@ -188,26 +184,26 @@ class Proxied:
         listed = self._names.get(name.lower()) or self._names.get(plain.lower())
         return listed or (name if served else UNKNOWN)
 
-    def _route(self, flight: Flight) -> _Route:
-        if flight not in self._routes:
+    def _route(self, labels: ProxyLabels) -> _Route:
+        if labels not in self._routes:
             self._forget(polled=0)
-            self._routes[flight] = _Route()
-        return self._routes[flight]
+            self._routes[labels] = _Route()
+        return self._routes[labels]
 
     def _overridden(self, model: str, client: str, tokens: int) -> None:
         clients = self._overrides.setdefault(model, {})
         requests = clients[client].requests if client in clients else 0
         clients[client] = Override(requests + 1, tokens, time.time())
         # The next poll will show this request's context, not theirs.
-        for prompt in [p for p in self._waiting if p.flight.model == model and not p.num_ctx]:
+        for prompt in [p for p in self._waiting if p.labels.model == model and not p.num_ctx]:
             self._waiting.remove(prompt)
 
     def _fill(self, prompt: _Prompt, polled_since: bool) -> bool:
-        if context := self.context(prompt.flight.model, prompt.num_ctx, polled_since):
+        if context := self.context(prompt.labels.model, prompt.num_ctx, polled_since):
             fill = prompt.tokens / context
-            self._route(prompt.flight).fill.add(fill)
-            if NEARLY_FULL < fill <= 1 and prompt.flight.endpoint in GENERATING and not self._log_shows_fill:
-                self._note(prompt.flight.model, Trouble.NEARLY_FULL, prompt.tokens, context)
+            self._route(prompt.labels).fill.add(fill)
+            if NEARLY_FULL < fill <= 1 and prompt.labels.endpoint in GENERATING and not self._log_shows_fill:
+                self._note(prompt.labels.model, Trouble.NEARLY_FULL, prompt.tokens, context)
         return bool(context)
 
     def _note(self, model: str, trouble: Trouble, tokens: int, context: int | None) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from ollama_exporter import versions
 from ollama_exporter.grammar.command import parse_command
-from ollama_exporter.grammar.events import LoadFacts
-from ollama_exporter.sizing import Runner
-from ollama_exporter.sources.readings import ApiReading, Card, Listed, Observation, RunnerProcess
+from ollama_exporter.records import versions
+from ollama_exporter.records.events import RunnerFacts
+from ollama_exporter.records.readings import ApiReading, ModelInfo, Observation, PsRow, RunnerProcess
+from ollama_exporter.records.settings import Engine
 from ollama_exporter.tracker.ledger import Ledger
 from ollama_exporter.tracker.load import Load, Shape
 from ollama_exporter.tracker.loads import Loads
@@ -21,16 +21,16 @@ _LOAD_TIMEOUT = 330.0  # Ollama's own, and a little
 
 
 class Resident(NamedTuple):
-    listed: Listed
-    card: Card | None
+    listed: PsRow
+    info: ModelInfo | None
     process: RunnerProcess | None
     load: Load
     faults_per_second: float | None
 
 
 @lru_cache(maxsize=256)
-def _command_facts(command: tuple[str, ...]) -> LoadFacts:
-    return parse_command(command) or LoadFacts()
+def _command_facts(command: tuple[str, ...]) -> RunnerFacts:
+    return parse_command(command) or RunnerFacts()
 
 
 class Residents:
@@ -71,10 +71,10 @@ class Residents:
         installed = {model.digest for model in seen.api.installed}
         matched, unsure = {}, []
         for listed in seen.api.loaded:
-            card = seen.api.cards.get(listed.digest)
-            if runner := spare.pop((card and card.weights) or listed.name, None):
+            info = seen.api.infos.get(listed.digest)
+            if runner := spare.pop((info and info.weights) or listed.name, None):
                 matched[listed.name] = runner
-            elif not card or not card.weights or listed.digest not in installed:
+            elif not info or not info.weights or listed.digest not in installed:
                 unsure.append(listed.name)
         # A model that was deleted or replaced while loaded no longer tells its weights.
         if len(unsure) == len(spare) == 1:
@@ -87,11 +87,11 @@ class Residents:
         return bool(load and load.facts.port == command.port), runner.pid
 
     def _join(
-        self, seen: Observation, listed: Listed, process: RunnerProcess | None, replaying: bool
+        self, seen: Observation, listed: PsRow, process: RunnerProcess | None, replaying: bool
     ) -> Resident:
         assert seen.api
-        card = seen.api.cards.get(listed.digest)
-        polled = _polled_facts(seen.api, listed, card)
+        info = seen.api.infos.get(listed.digest)
+        polled = _polled_facts(seen.api, listed, info)
         if process:
             command = _command_facts(process.command)
             polled = polled.updated(command._replace(weights=command.weights or polled.weights))
@@ -109,13 +109,13 @@ class Residents:
             )
             if not replaying and not newer:
                 self._loads.adopt(load)
-        load.embedding, load.gone_at = bool(card and card.model.embedding), None
+        load.embedding, load.gone_at = bool(info and info.model.embedding), None
         load.pid = process.pid if process else load.pid
         if load.model != listed.name and not replaying:
             self._loads.name(load, listed.name)
-        return Resident(listed, card, process, load, self._fault_rate(seen, process))
+        return Resident(listed, info, process, load, self._fault_rate(seen, process))
 
-    def _logged_load(self, polled: LoadFacts) -> Load | None:
+    def _logged_load(self, polled: RunnerFacts) -> Load | None:
         # Older servers list a model while it is still loading.
         loading = self._loads.loading
         if loading and loading.facts.weights == polled.weights:
@@ -142,7 +142,7 @@ class Residents:
     def _find_orphans(self, seen: Observation, was_listed: set[int], log_visible: bool) -> None:
         runners = seen.processes.runners if seen.processes else ()
         listed = {resident.process.pid for resident in self.current if resident.process}
-        identified = seen.api and all(resident.process or resident.card for resident in self.current)
+        identified = seen.api and all(resident.process or resident.info for resident in self.current)
         loading = self._loads.loading
         # A runner is missing from the API while it loads, which only the log can tell from being lost.
         youth = _LOG_DELAY if log_visible else _LOAD_TIMEOUT
@@ -178,11 +178,11 @@ class Residents:
                 self.needs_search = True
 
     def _installed_name(self, api: ApiReading, shape: Shape) -> str | None:
-        cards = {m.name: card for m in api.installed if (card := api.cards.get(m.digest))}
-        names = [name for name, card in cards.items() if card.weights == shape.weights]
+        infos = {m.name: info for m in api.installed if (info := api.infos.get(m.digest))}
+        names = [name for name, info in infos.items() if info.weights == shape.weights]
         if len(names) > 1 and shape.context:
-            by_context = [name for name in names if cards[name].num_ctx == shape.context]
-            names = by_context or [name for name in names if not cards[name].num_ctx] or names
+            by_context = [name for name in names if infos[name].num_ctx == shape.context]
+            names = by_context or [name for name in names if not infos[name].num_ctx] or names
         last = self._loads.last_name(shape)
         return names[0] if len(names) == 1 else last if not names or last in names else None
 
@@ -191,20 +191,20 @@ def _port(runner: RunnerProcess) -> int | None:
     return _command_facts(runner.command).port
 
 
-def _polled_facts(api: ApiReading, listed: Listed, card: Card | None) -> LoadFacts:
+def _polled_facts(api: ApiReading, listed: PsRow, info: ModelInfo | None) -> RunnerFacts:
     version = versions.parse_version(api.version)
-    trained = card.model.trained_context if card else None
+    trained = info.model.trained_context if info else None
     # Before 0.15.5 the API gives the context that was asked for, not the clamped one.
     is_applied = trained or version >= versions.DEFAULT_CONTEXT_BY_VRAM
-    return LoadFacts(
-        weights=(card and card.weights) or listed.name,
-        runner=Runner.LLAMA_SERVER if api.version and version >= versions.LLAMA_SERVER else None,
+    return RunnerFacts(
+        weights=(info and info.weights) or listed.name,
+        engine=Engine.LLAMA_SERVER if api.version and version >= versions.LLAMA_SERVER else None,
         slot_cells=min(listed.context, trained or listed.context) if listed.context and is_applied else None,
         trained_context=trained,
     )
 
 
-def _is_same_load(logged: LoadFacts, polled: LoadFacts) -> bool:
+def _is_same_load(logged: RunnerFacts, polled: RunnerFacts) -> bool:
     if logged.port and polled.port:
         return logged.port == polled.port
     return not logged.context or not polled.context or logged.context == polled.context

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from ollama_exporter import sizing, versions
-from ollama_exporter.grammar import events as ev
+from ollama_exporter import sizing
 from ollama_exporter.grammar.settings import from_environment
-from ollama_exporter.snapshot import Configured, Server
-from ollama_exporter.sources.gpu import Gpu
-from ollama_exporter.sources.readings import Observation
+from ollama_exporter.records import events as ev
+from ollama_exporter.records import versions
+from ollama_exporter.records.readings import Gpu, Observation
+from ollama_exporter.records.snapshot import Configured, Server
 from ollama_exporter.tracker.load import Load
 from ollama_exporter.tracker.moment import Moment
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
-from ollama_exporter import versions
-from ollama_exporter.grammar import events as ev
-from ollama_exporter.grammar.decoder import Decoded
-from ollama_exporter.snapshot import Server, Visible
-from ollama_exporter.sources.readings import Observation
+from ollama_exporter.records import events as ev
+from ollama_exporter.records import versions
+from ollama_exporter.records.logs import Decoded
+from ollama_exporter.records.readings import Observation
+from ollama_exporter.records.snapshot import Server, Visible
 from ollama_exporter.tracker.assembly import Assembly
 from ollama_exporter.tracker.kills import Kills
 from ollama_exporter.tracker.ledger import Ledger

@@ -2,15 +2,15 @@
 
 from collections import Counter
 
-from ollama_exporter.grammar import events as ev
-from ollama_exporter.grammar.access import CATALOG_ROUTES, INFERENCE_ROUTES
-from ollama_exporter.history import Trouble
+from ollama_exporter.records import events as ev
+from ollama_exporter.records import routes
+from ollama_exporter.records.history import Trouble
 from ollama_exporter.tracker.buckets import REQUEST_SECONDS, Buckets
 from ollama_exporter.tracker.ledger import Ledger
 from ollama_exporter.tracker.moment import Moment
 
 # These series exist before their first request, so that the first error is an increase.
-_MAIN_ROUTES = ("/api/chat", "/api/generate", "/api/embed", "/v1/chat/completions")
+_MAIN_ROUTES = (routes.CHAT, routes.GENERATE, routes.EMBED, routes.V1_CHAT)
 _MAIN_CODES = ("200", "500", "503")
 
 
@@ -18,7 +18,7 @@ class Traffic:
     def __init__(self, moment: Moment, ledger: Ledger) -> None:
         self._moment, self._ledger = moment, ledger
         self.requests = Counter({(route, code): 0 for route in _MAIN_ROUTES for code in _MAIN_CODES})
-        self.requests.update({(route, "503"): 0 for route in INFERENCE_ROUTES})
+        self.requests.update({(route, "503"): 0 for route in routes.INFERENCE})
         self.durations = {route: Buckets(REQUEST_SECONDS) for route in _MAIN_ROUTES}
         self.last_answer: float | None = None
         self.catalog_changes = 0
@@ -26,10 +26,10 @@ class Traffic:
     def apply(self, event: ev.RequestEvent) -> None:
         match event:
             case ev.Requests(route, code, seconds):
-                if route in INFERENCE_ROUTES and code == "200":
+                if route in routes.INFERENCE and code == "200":
                     self.last_answer = max(self.last_answer or 0, self._moment.time or 0) or None
                 if self._moment.counted:
-                    self.catalog_changes += route in CATALOG_ROUTES
+                    self.catalog_changes += route in routes.CATALOG
                     self.requests[route, code] += len(seconds)
                     if route not in self.durations:
                         self.durations[route] = Buckets(REQUEST_SECONDS)

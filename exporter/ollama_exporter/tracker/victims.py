@@ -3,8 +3,8 @@
 import re
 from enum import Enum, auto
 
-from ollama_exporter.grammar.events import ProcessKilled
-from ollama_exporter.sources.readings import ProcessReading
+from ollama_exporter.records.events import ProcessKilled
+from ollama_exporter.records.readings import ProcessReading
 from ollama_exporter.tracker.bounded import remember
 
 _SHARED_NAMES = ("llama-server", "llama-quantize")  # Most processes so named are not Ollama's.

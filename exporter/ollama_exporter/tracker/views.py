@@ -2,9 +2,9 @@
 
 import time
 
-from ollama_exporter.forecast import Forecast
-from ollama_exporter.history import History
-from ollama_exporter.snapshot import LoadedModel, Snapshot
+from ollama_exporter.records.history import History
+from ollama_exporter.records.snapshot import LoadedModel, Snapshot
+from ollama_exporter.sizing.forecast import Forecast
 from ollama_exporter.tracker.describe import applied_settings, describe, forecast_for
 from ollama_exporter.tracker.headroom import Headroom
 from ollama_exporter.tracker.state import State
@@ -21,8 +21,8 @@ def snapshot_of(state: State) -> Snapshot:
         by_name = {model.name: model for model in installed}
         last_answer = (state.traffic.last_answer or 0) if visible.log and not state.logs.replaying else None
         for resident in state.residents.current:
-            on_disk, budget = by_name.get(resident.listed.name), headroom.budget(resident)
-            models.append(describe(resident, seen, server, on_disk, budget, last_answer))
+            on_disk, room = by_name.get(resident.listed.name), headroom.room(resident)
+            models.append(describe(resident, seen, server, on_disk, room, last_answer))
     return Snapshot(
         polled=seen.time if seen else None,
         up=seen.api is not None if seen else None,
@@ -32,7 +32,7 @@ def snapshot_of(state: State) -> Snapshot:
         orphans=tuple(state.residents.orphans) if seen and seen.processes else None,
         memory=seen.memory if seen else None,
         gpus=(seen and seen.gpus) or (),
-        budget=headroom.budget() if headroom else None,
+        room=headroom.room() if headroom else None,
         visible=visible,
         tallies=state.ledger.frozen(),
         kills=dict(state.kills.counts),
@@ -55,7 +55,7 @@ def history_of(state: State) -> History:
         foretold=state.assembly.foretold().frozen(),
         cuts=tuple(cut._replace(model=loads.model_of(load)) for cut, load in state.prompts.cuts),
         kills=tuple(kill.frozen(loads) for kill in state.kills.history),
-        spells=state.ledger.spells(time.time()),
+        troubles=state.ledger.troubles(time.time()),
         largest_prompt_cache=state.prompts.largest_cache,
         forecasts=_past_forecasts(state),
     )
@@ -67,7 +67,7 @@ def _past_forecasts(state: State) -> dict[str, Forecast]:
     latest = {state.loads.model_of(load): load for load in state.loads.history}
     server, forecasts = state.describe_server(), {}
     for model in api.installed:
-        load, card = latest.get(model.name), api.cards.get(model.digest)
-        if load and card and not card.model.unsizable and (applied := applied_settings(card, load, server)):
-            forecasts[model.name] = forecast_for(card, applied, load, server, model.size)
+        load, info = latest.get(model.name), api.infos.get(model.digest)
+        if load and info and not info.model.unsizable and (applied := applied_settings(info, load, server)):
+            forecasts[model.name] = forecast_for(info, applied, load, server, model.size)
     return forecasts

@@ -4,7 +4,7 @@ import errno
 import re
 import socket
 
-from ollama_exporter.errors import UserError
+from ollama_exporter.records.errors import UserError
 
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|(?P<host>[\w.-]*)):(?P<port>[0-9]{1,5})")
 _BACKLOG = 1024

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from ollama_exporter.errors import UserError
+from ollama_exporter.records.errors import UserError
 
 if TYPE_CHECKING:
     from ollama_exporter.web.passwords import Passwords

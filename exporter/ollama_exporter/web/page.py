@@ -7,11 +7,11 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ollama_exporter import __version__
-from ollama_exporter.findings import Case, blind_spots, examine
-from ollama_exporter.findings.case import identity, title
-from ollama_exporter.history import History
-from ollama_exporter.snapshot import Count, LoadedModel, ModelTally, Snapshot
-from ollama_exporter.units import format_bytes, format_duration, format_tokens
+from ollama_exporter.findings import blind_spots, examine
+from ollama_exporter.findings.case import Case, identity, title
+from ollama_exporter.records.history import History
+from ollama_exporter.records.snapshot import Count, LoadedModel, ModelTally, Snapshot
+from ollama_exporter.records.units import format_bytes, format_duration, format_tokens
 from ollama_exporter.web.page_charts import context_bar, curve, memory_bar
 
 REFRESH = 10  # seconds

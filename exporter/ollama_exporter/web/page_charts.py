@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ollama_exporter.snapshot import LoadedModel
+from ollama_exporter.records.snapshot import LoadedModel
 
 _CURVE_POINTS = 32
 _SMALLEST_PLOTTED = 4096
@@ -67,11 +67,11 @@ def curve(model: LoadedModel) -> Curve | None:
     first = max(min(_SMALLEST_PLOTTED, context, last // 4), 1)
     doublings = math.log2(last / first) or 1
     highest = forecast.total(last)
-    budget = model.budget.size if model.budget else None
+    room = model.room.size if model.room else None
     # A limit far above the curve would flatten it.
-    drawn_budget = budget if budget is not None and budget < 3 * highest else None
-    step = 1 << math.ceil(math.log2(max(highest, drawn_budget or 0, 4) / 4))
-    top = step * (max(highest, drawn_budget or 0) // step + 1)
+    drawn_room = room if room is not None and room < 3 * highest else None
+    step = 1 << math.ceil(math.log2(max(highest, drawn_room or 0, 4) / 4))
+    top = step * (max(highest, drawn_room or 0) // step + 1)
 
     def x(tokens: int) -> float:
         return 100 * math.log2(tokens / first) / doublings
@@ -86,5 +86,5 @@ def curve(model: LoadedModel) -> Curve | None:
         ticks=[(x(tokens), tokens) for tokens in powers[:: math.ceil(len(powers) / _MAX_TICKS) or 1]],
         levels=[(y(size), size) for size in range(0, top + 1, step)],
         applied=(x(context), y(forecast.total(context))),
-        limit=None if budget is None else _OFF_SCALE if drawn_budget is None else y(budget),
+        limit=None if room is None else _OFF_SCALE if drawn_room is None else y(room),
     )

@@ -5,7 +5,6 @@ from functools import lru_cache
 
 from ollama_exporter.metrics.exposition import OPENMETRICS, TEXT, Exposition
 from ollama_exporter.metrics.families import FAMILIES
-from ollama_exporter.options import Target
 from ollama_exporter.tracker import Tracker
 from ollama_exporter.web.messages import Request, Response
 
@@ -15,7 +14,8 @@ _PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; ba
 
 def routes(
     tracker: Tracker,
-    target: Target,
+    unit: str,
+    ollama_url: str,
     metrics_path: str,
     is_ready: Callable[[], bool],
     is_alive: Callable[[], bool],
@@ -34,7 +34,7 @@ def routes(
     def page(_: Request) -> Response:
         from ollama_exporter.web.page import render
 
-        html = render(tracker.snapshot(), tracker.history(), target.unit, target.endpoint.url, metrics_path)
+        html = render(tracker.snapshot(), tracker.history(), unit, ollama_url, metrics_path)
         headers = (("Content-Security-Policy", _PAGE_POLICY), ("Cache-Control", "no-store"))
         return Response(html.encode(), "text/html; charset=utf-8", headers=headers)
 

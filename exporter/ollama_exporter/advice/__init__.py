@@ -1,0 +1,1 @@
+"""From what the findings need to the one prescription for a server."""

@@ -1,0 +1,117 @@
+"""`doctor`'s report, for a terminal."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from rich.console import Console
+from rich.table import Table
+
+from ollama_exporter.cli.terminal import console, print_commands, table, text
+from ollama_exporter.findings.case import Case, Finding, identity, plural
+from ollama_exporter.records.history import PastLoad
+from ollama_exporter.records.snapshot import LoadedModel
+from ollama_exporter.records.units import format_bytes
+
+Value = TypeVar("Value")
+
+_LOADS_SHOWN = 10
+_STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
+
+
+def print_report(case: Case, findings: Sequence[Finding], unseen: Sequence[str], url: str) -> None:
+    output, snapshot = console(), case.snapshot
+    heading = f"Ollama {snapshot.server.version or ''}".strip()
+    if case.now is None:
+        lines = sum(count.lines for count in snapshot.log_counts.values())
+        skipped = sum(count.too_long for count in snapshot.log_counts.values())
+        heading += f", from {plural(lines, 'line')} of log" + f" ({skipped:,} over 64 KiB skipped)" * bool(
+            skipped
+        )
+    else:
+        heading += f" at {url}"
+    if memory := snapshot.memory:
+        heading += f", {format_bytes(memory.available)} of {format_bytes(memory.limit)} available"
+    output.print(text(heading, "bold"))
+
+    loads = [load for load in case.history.loads if not load.refused]
+    if snapshot.models:
+        output.print("", _models(snapshot.models))
+    elif snapshot.up:
+        output.print("No model is loaded.")
+    elif loads:
+        output.print("", _loads(loads[-_LOADS_SHOWN:]))
+        if len(loads) > _LOADS_SHOWN:
+            output.print(
+                f"These are the last {_LOADS_SHOWN} loads; --json lists {len(loads):,}.", style="dim"
+            )
+
+    for finding in findings:
+        _print_finding(output, finding)
+    if all(finding.severity == "info" for finding in findings):
+        output.print("\nNo problem in what could be seen.", style="bold green")
+    if unseen:
+        output.print("\nNot seen", style="bold")
+        for spot in unseen:
+            _paragraph(output, spot)
+
+
+def _print_finding(output: Console, finding: Finding) -> None:
+    output.print()
+    output.print(text(f"{finding.severity.upper()} {finding.name}", _STYLES[finding.severity]))
+    _paragraph(output, finding.evidence)
+    _paragraph(output, f"Fix: {finding.advice}")
+    print_commands(output, finding.commands)
+
+
+def _paragraph(output: Console, words: str) -> None:
+    # A pipe gets each on one line, for grep.
+    lines = text(words).wrap(output, output.width - 2) if output.is_terminal else [text(words)]
+    for line in lines:
+        output.print(f"  {line.plain.rstrip()}", soft_wrap=True)
+
+
+def _known(value: Value | None, show: Callable[[Value], str] = "{:,}".format) -> str:
+    return "?" if value is None else show(value)
+
+
+def _total(by_device: Mapping[str, int]) -> str:
+    return format_bytes(sum(by_device.values())) if by_device else "?"
+
+
+def _models(models: Sequence[LoadedModel]) -> Table:
+    headings = ("MODEL", "CONTEXT", "SET BY", "FITS", "WEIGHTS", "CACHE", "RAM", "SWAP", "GPU")
+    rows = table(*headings, left=(0, 2))
+    for model in models:
+        slots = model.applied.parallel if model.applied else 1
+        process = model.process
+        cells = (
+            model.name,
+            _known(model.context) + f" x{slots}" * (slots > 1),
+            model.chosen_by or "?",
+            _known(model.fit),
+            _known(model.weights_bytes, format_bytes),
+            _known(model.cache_bytes, format_bytes),
+            format_bytes(process.resident) if process else "?",
+            format_bytes(process.swap) if process else "?",
+            _known(model.gpu_ratio, "{:.0%}".format),
+        )
+        rows.add_row(*map(text, cells))
+    return rows
+
+
+def _loads(loads: Sequence[PastLoad]) -> Table:
+    rows = table("LOAD OF", "CONTEXT", "SLOTS", "WEIGHTS", "CACHE", "TYPE", "GPU", "RESULT", left=(0, 5, 7))
+    for load in loads:
+        model = identity(load) or "?"
+        cells = (
+            model if load.model else model[:19],
+            _known(load.facts.context),
+            _known(load.facts.parallel),
+            _total(load.weights),
+            _total(load.cache),
+            load.facts.kv_cache_type or "?",
+            _known(load.gpu_ratio, "{:.0%}".format),
+            f"failed: {load.failure}" if load.failure else _known(load.seconds, "{:g} s".format),
+        )
+        rows.add_row(*map(text, cells))
+    return rows

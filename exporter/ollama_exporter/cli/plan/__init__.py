@@ -1,0 +1,1 @@
+"""`plan`: which context to set, without loading anything."""

@@ -1,0 +1,196 @@
+"""What to make of a plan: the context to set, the settings it needs, and where Ollama differs. Pure."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from ollama_exporter import sizing
+from ollama_exporter.cli.plan.inputs import Inputs
+from ollama_exporter.cli.plan.table import Column, Plan, Row, applied, batch_may_shrink, make_row, works
+from ollama_exporter.records.settings import Engine, Requested
+from ollama_exporter.records.units import KIB, MIB, format_bytes, format_tokens
+
+_DEFAULTS = {
+    "parallel": "1 slot",
+    "kv_cache_type": "an f16 cache",
+    "flash_attention": "flash attention unset",
+}
+_VARIABLES = {
+    "kv_cache_type": "OLLAMA_KV_CACHE_TYPE",
+    "flash_attention": "OLLAMA_FLASH_ATTENTION",
+    "parallel": "OLLAMA_NUM_PARALLEL",
+}
+_EXAMPLE_CONTEXT = 8 * KIB
+
+
+class PromptCache(NamedTuple):
+    limit: float  # for each runner, in bytes
+    safe_mib: int | None
+
+    @property
+    def can_exceed(self) -> bool:
+        return self.safe_mib is not None and self.limit > self.safe_mib * MIB
+
+
+def suggestion(plan: Plan) -> Row | None:
+    """The largest context asked for if it may fit, else the largest that does. None if none does."""
+    if not (main := plan.main):
+        return None
+    if plan.question.contexts and main.rows[-1].fits is not False:
+        return main.rows[-1]
+    row = make_row(plan.inputs, main.requested, main.largest or _EXAMPLE_CONTEXT)
+    return None if main.largest == 0 or row.fits is False else row
+
+
+def variables(plan: Plan, requested: Requested) -> dict[str, str]:
+    """The server's variables that make a difference to these settings, or could not be seen to be right."""
+    inputs, result = plan.inputs, applied(plan.inputs, requested)
+    needed = {}
+    for setting, variable in _VARIABLES.items():
+        wanted = getattr(requested, setting)
+        unchanged = replace(requested, **{setting: getattr(inputs.settings, setting)})
+        unsure = setting in inputs.unseen and setting not in assumed(plan)
+        if applied(inputs, unchanged) != result or (unsure and getattr(result, setting) == wanted):
+            needed[variable] = wanted if isinstance(wanted, str) else str(int(wanted))
+    return needed
+
+
+def prompt_cache(inputs: Inputs, row: Row) -> PromptCache | None:
+    """llama-server's store of earlier prompts, which grows in host memory after the load."""
+    if row.applied.engine is not Engine.LLAMA_SERVER or inputs.info.model.embedding or not row.total:
+        return None
+    snapshot, room, own = inputs.snapshot, inputs.room, inputs.loaded
+    seen = (inputs.settings.prompt_cache_limit, *(model.prompt_cache_limit for model in snapshot.models))
+    limit = next((limit for limit in seen if limit is not None), sizing.DEFAULT_PROMPT_CACHE)
+    others = [] if inputs.memory else [model for model in snapshot.models if model is not own]
+    if room and not room.on_gpu:
+        available = room.size + sizing.SYSTEM_RESERVE - row.total
+    elif room and snapshot.memory:
+        available = snapshot.memory.available + ((own and own.prompt_cache) or 0)
+    else:
+        return PromptCache(limit, None)
+    held = sum(model.prompt_cache or 0 for model in others)
+    return PromptCache(limit, sizing.safe_prompt_cache_mib(available, held, len(others) + 1))
+
+
+def assumed(plan: Plan) -> list[str]:
+    """The settings that were neither seen nor given."""
+    question = plan.question
+    given = {
+        "parallel": bool(question.parallel),
+        "kv_cache_type": bool(question.cache_types),
+        "flash_attention": question.flash_attention is not None,
+    }
+    return [setting for setting in plan.inputs.unseen if not given[setting]]
+
+
+def notes(plan: Plan) -> list[str]:
+    if not plan.main:
+        return []
+    found = (
+        *_on_contexts(plan, plan.main),
+        *_on_cache_types(plan),
+        *_on_slots_and_batch(plan, plan.main),
+        *_on_prompt_cache(plan),
+        *_on_what_is_unknown(plan),
+    )
+    return list(dict.fromkeys(found))
+
+
+def _on_contexts(plan: Plan, main: Column) -> Iterator[str]:
+    trained = plan.inputs.info.model.trained_context
+    for row in main.rows:
+        asked, given = format_tokens(row.requested.context), format_tokens(row.applied.context)
+        if row.applied.context < row.requested.context:
+            yield f"{asked} is above the trained length, so Ollama clamps it to {given}."
+        elif row.applied.context > row.requested.context:
+            yield f"Ollama raises {asked} to {given} for this model."
+        elif trained and row.applied.context > trained:
+            yield f"{asked} is above the trained length, but this Ollama allocates it all."
+
+
+def _on_cache_types(plan: Plan) -> Iterator[str]:
+    inputs = plan.inputs
+
+    def remedy(requested: Requested) -> str:
+        if works(inputs, replace(requested, flash_attention=True)):
+            return "Set OLLAMA_FLASH_ATTENTION=1; --flash-attention on plans for that."
+        return "No setting changes that for this model on this version."
+
+    for column in plan.columns:
+        if failure := column.rows[0].failure:
+            yield f"The load would fail: {failure}."
+        elif column.dropped:
+            asked = column.requested.kv_cache_type
+            yield f"Ollama would drop {asked} and allocate f16. {remedy(column.requested)}"
+    if plan.left_out:
+        requested = replace(plan.columns[0].requested, kv_cache_type=plan.left_out[0])
+        yield f"Ollama would not apply {' or '.join(plan.left_out)}. {remedy(requested)}"
+    if plan.question.cache_types:
+        return
+    flash_attention = plan.columns[0].requested.flash_attention
+    if helped := [
+        c.applied.kv_cache_type for c in plan.columns if c.requested.flash_attention != flash_attention
+    ]:
+        refuses = plan.columns[0].applied.engine is Engine.LLAMA_SERVER
+        yield (
+            f"The {' and '.join(helped)} figures need OLLAMA_FLASH_ATTENTION=1 beside OLLAMA_KV_CACHE_TYPE. "
+            f"Without it {'the load fails' if refuses else 'Ollama allocates f16'}."
+        )
+
+
+def _on_slots_and_batch(plan: Plan, main: Column) -> Iterator[str]:
+    if (main.requested.parallel or 1) > main.applied.parallel:
+        yield (
+            f"Ollama gives this model 1 slot, not {main.requested.parallel}, whatever OLLAMA_NUM_PARALLEL "
+            "says. To serve requests side by side, run a second server."
+        )
+    if batch_may_shrink(plan.inputs, main.rows[0]):
+        yield (
+            "Ollama lowers its batch as the GPU fills, which shrinks buffers and sliding-window caches. "
+            "Each row has the largest batch that fits; --batch plans for a fixed num_batch."
+        )
+
+
+def _on_prompt_cache(plan: Plan) -> Iterator[str]:
+    row = suggestion(plan)
+    if not row or not (cache := prompt_cache(plan.inputs, row)) or not cache.limit:
+        return
+    growth = "without limit" if math.isinf(cache.limit) else f"to {format_bytes(cache.limit)}"
+    fact = f"Beside these totals, each runner's prompt cache can grow {growth} in RAM"
+    if cache.can_exceed:
+        yield (
+            f"{fact}, which is more than {format_tokens(row.applied.context)} leaves. "
+            f"LLAMA_ARG_CACHE_RAM={cache.safe_mib} is safe (in MiB; 0 turns the cache off)."
+        )
+    elif cache.safe_mib is None:
+        yield f"{fact}. LLAMA_ARG_CACHE_RAM caps it, in MiB."
+    else:
+        yield f"{fact}, and there is room for that."
+
+
+def _on_what_is_unknown(plan: Plan) -> Iterator[str]:
+    inputs = plan.inputs
+    if plan.doubt:
+        yield f"The cache sizes are estimates: {plan.doubt}."
+    if not inputs.weights:
+        yield "Ollama does not give the size of the weights, so the totals leave them out."
+    if not inputs.info.model.trained_context:
+        yield "The metadata has no trained length, so there is no largest context."
+    if settings := assumed(plan):
+        defaults = ", ".join(_DEFAULTS[setting] for setting in settings)
+        flags = ", ".join(f"--{setting.replace('_', '-')}" for setting in settings)
+        cause = f" ({problem})" if (problem := inputs.problem("journal")) else ""
+        yield (
+            f"The server's settings could not be seen{cause}, so these defaults are assumed: {defaults}. "
+            f"Give {flags}, or its log with --logs.file."
+        )
+    if not inputs.room:
+        cause = f" ({problem})" if (problem := inputs.problem("memory", "gpu")) else ""
+        yield f"The server's free memory cannot be seen{cause}. To see what fits, give its RAM with --memory."
+    elif not inputs.memory and inputs.problem("processes"):
+        yield (
+            "Ollama's process was not found on this host. If its address leads to another machine, "
+            "the memory above is not the server's: give --memory."
+        )

@@ -1,0 +1,1 @@
+"""`probe`: load a model and measure what no setting proves."""

@@ -1,0 +1,1 @@
+"""Runs the polls, the log feeds and the service."""

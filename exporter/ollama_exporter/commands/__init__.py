@@ -1,1 +1,0 @@
-"""One module for each subcommand. Each has a `run` that returns the exit status."""

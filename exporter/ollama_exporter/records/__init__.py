@@ -1,0 +1,1 @@
+"""The types that the packages hand each other, and names, units, versions and routes."""

@@ -1,0 +1,51 @@
+"""What a log source reads, and what the grammar makes of it."""
+
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from ollama_exporter.records import events as ev
+
+MAX_LINE = 64 * 1024
+
+ACCESS_MARK = "[GIN] "  # begins an access line
+
+
+class Origin(Enum):
+    OLLAMA = auto()
+    SYSTEM = auto()  # the kernel, systemd, systemd-oomd or earlyoom
+
+
+Entry = tuple[str, Origin, float]  # message, writer, time
+
+
+class LogBatch(NamedTuple):
+    """Files give whole lines of text. The journal and the kernel give entries."""
+
+    live: bool  # else written before the source was opened
+    text: str = ""
+    entries: Sequence[Entry] = ()
+    access_lines: Sequence[str] = ()  # journal entries that need no other field
+    too_long: int = 0
+    dated: bool = False  # old and new lines are mixed, and only their timestamps tell them apart
+    uid: int | None = None  # Ollama's user, where the log records it
+
+
+class Decoded(NamedTuple):
+    events: list[ev.Timed]
+    lines: int
+    too_long: int
+    uid: int | None = None
+
+
+class LogCount(NamedTuple):
+    lines: int = 0
+    too_long: int = 0
+
+
+def journal_message(record: Mapping[str, Any]) -> str:
+    """journalctl gives a message that is not printable UTF-8 as a list of bytes."""
+    message = record.get("MESSAGE")
+    if isinstance(message, list) and all(isinstance(byte, int) and 0 <= byte < 256 for byte in message):
+        return bytes(message).decode(errors="replace")
+    return message if isinstance(message, str) else ""

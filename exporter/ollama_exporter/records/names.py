@@ -1,0 +1,25 @@
+"""The one spelling of a model's name, and the identity of its weights."""
+
+import re
+
+from ollama_exporter.records.units import printable
+
+UNKNOWN = "unknown"
+MAX_NAME_LENGTH = 600  # Ollama allows 350 characters of host and 80 each of namespace, model and tag.
+
+_DEFAULT_REGISTRY = re.compile(r"^(?:registry\.ollama\.ai/)?(?:library/(?!.*/))?", re.IGNORECASE)
+_BLOB = re.compile(r"sha256[-:]([0-9a-f]{64})")
+
+
+def canonical(name: str) -> str:
+    """The name as `ollama list` shows it: `x` and the fully qualified form both become `x:latest`."""
+    short = _DEFAULT_REGISTRY.sub("", printable(name.strip()[:MAX_NAME_LENGTH]))
+    return short if ":" in short.rpartition("/")[2] else f"{short}:latest"
+
+
+def weights_id(path: str) -> str:
+    """What identifies a runner's weights. Directories differ between a container and its host."""
+    if blob := _BLOB.search(path):
+        return f"sha256-{blob[1]}"
+    # MLX runners are given the model's name instead of a file.
+    return canonical(path)

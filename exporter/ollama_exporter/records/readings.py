@@ -1,0 +1,109 @@
+"""What the sources return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ollama_exporter.records.model import Model
+
+
+class Installed(NamedTuple):
+    name: str
+    digest: str
+    size: int | None
+    remote: bool
+
+
+class PsRow(NamedTuple):
+    """A model in /api/ps."""
+
+    name: str
+    digest: str
+    family: str
+    quantization: str
+    size: int | None
+    vram: int | None
+    context: int | None
+    expires: float | None
+
+
+class ModelInfo(NamedTuple):
+    """What is kept of /api/show."""
+
+    weights: str | None
+    model: Model
+    num_ctx: int | None
+    num_batch: int | None
+    draft_tokens: int | None
+
+
+class ApiReading(NamedTuple):
+    version: str | None
+    installed: tuple[Installed, ...]
+    loaded: tuple[PsRow, ...]
+    infos: Mapping[str, ModelInfo]  # by digest
+    searched: bool  # every installed model has been asked about
+
+
+class ServerProcess(NamedTuple):
+    pid: int
+    uid: int
+    started: float
+    resident: int
+    cgroup: str  # in the hierarchy that has the memory controller
+    contained: bool  # in a network namespace other than ours
+    environment: Mapping[str, str] | None  # Ollama's own variables, where they may be read
+
+
+class RunnerProcess(NamedTuple):
+    pid: int
+    command: tuple[str, ...]
+    abandoned: bool  # its server is gone
+    age: float  # seconds
+    resident: int
+    anonymous: int
+    swap: int
+    major_faults: int
+    cpu_seconds: float
+
+
+class ProcessReading(NamedTuple):
+    server: ServerProcess | None
+    runners: tuple[RunnerProcess, ...]
+
+
+class MemoryReading(NamedTuple):
+    limit: int
+    available: int
+    limited_by_cgroup: bool
+    stalled_seconds: float | None
+    swap_used: int
+    swap_total: int
+
+
+@dataclass(frozen=True)
+class Gpu:
+    id: str
+    total: int
+    used: int
+    processes: Mapping[int, int] = field(default_factory=dict, hash=False)  # pid to bytes; empty when unknown
+    uuid: str | None = None  # as in Ollama's `inference compute id=`
+    integrated: bool = False  # it works from system memory, and `total` is only a carve-out
+
+
+class SourceState(NamedTuple):
+    source: str
+    problem: str | None = None
+    seconds: float | None = None
+
+
+class Observation(NamedTuple):
+    """One poll. A reading is None when its source failed or does not apply."""
+
+    time: float
+    began: float  # on the monotonic clock
+    api: ApiReading | None = None
+    processes: ProcessReading | None = None
+    memory: MemoryReading | None = None
+    gpus: tuple[Gpu, ...] | None = None
+    states: tuple[SourceState, ...] = ()
