@@ -1,0 +1,66 @@
+"""A finding and its alert begin at the same point."""
+
+import re
+
+import pytest
+import yaml
+
+from ollama_exporter import sizing
+from ollama_exporter.records import thresholds, units
+from tests.alerts.shipped import RULES
+
+VALUES = {name: getattr(thresholds, name) for name in vars(thresholds).keys() - vars(units) if name.isupper()}
+VALUES["SYSTEM_RESERVE"] = sizing.SYSTEM_RESERVE
+
+# A constant, an alert or recording rule, and the text of that rule, with # where the constant's value stands.
+ROWS = [
+    ("SWAPPING", "OllamaRunnerSwapping", "ollama_runner_swap_bytes > #"),
+    ("SWAPPING", "OllamaRunnerThrashing", "ollama_runner_swap_bytes > #"),
+    ("THRASHING", "OllamaRunnerThrashing", "rate(ollama_runner_major_faults_total[2m]) > #"),
+    ("SYSTEM_RESERVE", "OllamaMemoryLow", "ollama_memory_available_bytes < #"),
+    ("NEARLY_FULL", "model:ollama_context_fill_ratio:count_over_90", '_bucket{le="#"}'),
+    ("NEARLY_FULL", "model:ollama_proxy_context_fill_ratio:count_over_90", '_bucket{le="#"}'),
+    ("NEARLY_FULL", "OllamaContextNearlyFull", "over # of"),
+    ("WINDOW", "OllamaModelReloading", "increase(ollama_model_context_changes_total[#])"),
+    ("CONTEXT_CHANGES", "OllamaModelReloading", "increase(ollama_model_context_changes_total[1h]) >= #"),
+    ("LOADS_WINDOW", "OllamaModelReloading", "increase(ollama_model_loads_total[#])"),
+    ("LOADS", "OllamaModelReloading", "increase(ollama_model_loads_total[10m]) >= #"),
+    ("LARGER_CACHE", "OllamaKVCacheLargerThanExpected", "(ollama_model_kv_cache_allocated_bytes) > # * ("),
+    ("SPILL", "OllamaGPUSpill", "ollama_model_gpu_ratio < #"),
+    # The exporter decides this one, and the alert only quotes it.
+    ("STUCK_AFTER", "OllamaRunnerStuck", "no request for over #"),
+]
+
+FIGURE = r"(2\^\d+|\d+(?:\.\d+)?)( \* 2\^\d+|%| minutes|[smhd]\b|)"
+SCALES = {"": 1, "%": 0.01, "s": 1, "m": 60, "minutes": 60, "h": 3600, "d": 86400}
+SHIPPED = [rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]]
+
+
+def factor(text):
+    text = text.strip(" *")
+    if text in SCALES:
+        return SCALES[text]
+    return 2 ** int(text.removeprefix("2^")) if "^" in text else float(text)
+
+
+def figures(name, text):
+    """What stands for # wherever the rules of this name have this text."""
+    pattern = re.compile(FIGURE.join(map(re.escape, text.split("#"))))
+    return [
+        factor(number) * factor(scale)
+        for rule in SHIPPED
+        if name in (rule.get("alert"), rule.get("record"))
+        for part in (rule["expr"], *rule.get("annotations", {}).values())
+        for number, scale in pattern.findall(" ".join(part.split()))
+    ]
+
+
+@pytest.mark.parametrize(("constant", "rule", "text"), ROWS, ids=[f"{row[0]}-{row[1]}" for row in ROWS])
+def test_the_rule_has_the_exporters_value(constant, rule, text):
+    found = figures(rule, text)
+    assert found, f"{rule} does not say: {text}"
+    assert found == pytest.approx([VALUES[constant]] * len(found), rel=1e-12)
+
+
+def test_every_threshold_has_a_row():
+    assert {constant for constant, _, _ in ROWS} == VALUES.keys()
