@@ -3,13 +3,17 @@ VENV := .venv
 BIN := $(VENV)/bin
 PROGRAMS := .cache/programs
 
-.PHONY: run test lint bytecode bench docs deb test-system programs clean
+.PHONY: run test test-slow lint bytecode bench docs deb test-system programs clean
 
 run: $(VENV)/.run bytecode
 	@exec $(BIN)/ollama-exporter $(ARGS)
 
+# tests/conftest.py says which tests are slow.
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -m 'not slow' $(ARGS)
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m slow $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
