@@ -1,5 +1,6 @@
 """A finding and its alert begin at the same point."""
 
+import math
 import re
 
 import pytest
@@ -31,23 +32,22 @@ ROWS = [
     ("STUCK_AFTER", "OllamaRunnerStuck", "no request for over #"),
 ]
 
-FIGURE = r"(2\^\d+|\d+(?:\.\d+)?)( \* 2\^\d+|%| minutes|[smhd]\b|)"
-SCALES = {"": 1, "%": 0.01, "s": 1, "m": 60, "minutes": 60, "h": 3600, "d": 86400}
+# A product such as `64 * 2^20`, then its unit. Any other arithmetic is no match.
+FIGURE = r"(\d[\d.^]*+(?: \* \d[\d.^]*+)*+)(%| minutes|[smhd]|)(?!\w| ?[-+*/] ?\d)"
+SCALES = {"": 1, "%": 0.01, "s": 1, "m": 60, " minutes": 60, "h": 3600, "d": 86400}
 SHIPPED = [rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]]
 
 
-def factor(text):
-    text = text.strip(" *")
-    if text in SCALES:
-        return SCALES[text]
-    return 2 ** int(text.removeprefix("2^")) if "^" in text else float(text)
+def product(text):
+    powers = (factor.partition("^") for factor in text.split(" * "))
+    return math.prod(float(base) ** float(exponent or 1) for base, _, exponent in powers)
 
 
 def figures(name, text):
     """What stands for # wherever the rules of this name have this text."""
     pattern = re.compile(FIGURE.join(map(re.escape, text.split("#"))))
     return [
-        factor(number) * factor(scale)
+        product(number) * SCALES[scale]
         for rule in SHIPPED
         if name in (rule.get("alert"), rule.get("record"))
         for part in (rule["expr"], *rule.get("annotations", {}).values())
