@@ -1,6 +1,6 @@
 import subprocess
 
-from ollama_exporter.advice.remedies import set_environment
+from ollama_exporter.advice.commands import set_environment
 
 
 def test_a_later_paste_keeps_what_an_earlier_one_set(tmp_path):

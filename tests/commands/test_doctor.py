@@ -7,7 +7,6 @@ import yaml
 
 from ollama_exporter.collect.saved_logs import read_saved_logs
 from ollama_exporter.findings import examine
-from ollama_exporter.findings.case import Case
 from ollama_exporter.tracker import Tracker
 from tests.support import journal, lines
 from tests.support.exporter import run
@@ -26,7 +25,7 @@ def doctor(*arguments, **options):
 def read(*paths):
     tracker = Tracker("ollama.service", saved_log=True)
     read_saved_logs(paths, "ollama.service", tracker, lambda *_: None)
-    return Case(tracker.snapshot(), tracker.history(), "ollama.service", None)
+    return tracker.snapshot(with_history=True)
 
 
 def journalctl(directory, *options):
@@ -40,11 +39,11 @@ def test_every_capture_in_every_format_gives_the_true_kills(tmp_path, name):
     for form in FORMATS.split():
         (tmp_path / form).write_bytes(journalctl(tmp_path / "journal", "--output", form))
     for path in tmp_path.iterdir():
-        case = read(path)
-        ours = [(kill.killer, kill.pid) for kill in case.history.kills if kill.ours]
-        assert (ours, len(case.history.kills) - len(ours)) == journal.TRUE_KILLS[name], path.name
-        assert all(kill.load for kill in case.history.kills if kill.ours)
-        assert ("OllamaOOMKilled" in [finding.name for finding in examine(case)]) == bool(ours)
+        snapshot = read(path)
+        ours = [(kill.killer, kill.pid) for kill in snapshot.history.kills if kill.ours]
+        assert (ours, len(snapshot.history.kills) - len(ours)) == journal.TRUE_KILLS[name], path.name
+        assert all(kill.runner for kill in snapshot.history.kills if kill.ours)
+        assert ("OllamaOOMKilled" in [finding.name for finding in examine(snapshot)]) == bool(ours)
 
 
 def test_the_units_log_and_the_kernels_in_two_files_show_each_kill_once(tmp_path):
@@ -92,9 +91,9 @@ def test_a_log_as_people_save_it(tmp_path, save):
     (tmp_path / "log").write_bytes(
         save(lines.text(lines.cut(4096, 9000), lines.access(took="5µs"), lines.cut(4096, 5000)))
     )
-    case = read(tmp_path / "log")
-    assert [cut.prompt for cut in case.history.cuts] == [9000, 5000]
-    assert case.snapshot.request_durations["/api/chat"].total == pytest.approx(5e-6)
+    snapshot = read(tmp_path / "log")
+    assert [cut.sent for cut in snapshot.history.cuts] == [9000, 5000]
+    assert snapshot.request_durations["/api/chat"].total == pytest.approx(5e-6)
 
 
 def test_a_healthy_log_exits_0_and_says_what_it_cannot_show():

@@ -17,7 +17,8 @@ from ollama_exporter.sources import journal, logfile
 from ollama_exporter.sources.endpoint import Endpoint
 from ollama_exporter.sources.journal_command import Journalctl
 from tests.sizing.loads import SHOW, metadata
-from tests.support.exporter import run
+from tests.support import lines
+from tests.support.exporter import exporter, run
 from tests.support.fake_ollama import fake_ollama
 from tests.support.programs import require
 
@@ -336,3 +337,15 @@ def test_flags_have_variables(fake):
     env = {f"OLLAMA_EXPORTER_{name}": value for name, value in settings.items()}
     plan = json.loads(run("plan", LLAMA, f"--ollama.url={fake.url}", *BLIND, env=env).stdout)
     assert column(plan, "kv_cache_bytes", "q4_0") == {4096: 144 * MIB, 8192: 288 * MIB}
+
+
+def test_plan_the_gauge_and_doctor_agree_on_what_fits_a_16_gib_gpu(fake, ask, tmp_path):
+    fake.version = "0.32.5"
+    fake.load(LLAMA, 4096, size_vram=5 * GIB)
+    log = lines.text(lines.start(gpu=True), lines.load(LLAMA, 4096, device="CUDA0"))
+    flags = (f"--ollama.url={fake.url}", log_flag(tmp_path, log), "--no-collector.kernel", *BLIND)
+    planned = ask("--json", flags[1])["largest_context"]
+    assert planned == 73728
+    assert json.loads(run("doctor", "--json", *flags).stdout)["models"][0]["largest_context"] == planned
+    with exporter(tmp_path, *flags) as daemon:
+        daemon.wait_for("model_context_fit_tokens", planned)

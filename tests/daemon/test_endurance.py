@@ -127,7 +127,7 @@ def test_a_reader_that_breaks_is_reported_and_can_run_again():
         tracker.sources()[0].problem
         == "unexpected ZeroDivisionError; run with --log.level=debug and report it"
     )
-    assert len(tracker.history().cuts) == 2
+    assert len(tracker.snapshot(with_history=True).history.cuts) == 2
 
 
 class ProcTree:

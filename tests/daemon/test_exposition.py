@@ -1,10 +1,12 @@
+import dataclasses
+import itertools
 import re
 import subprocess
+from enum import Enum
+from types import MappingProxyType
 
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from ollama_exporter.metrics.exposition import Exposition
-from ollama_exporter.metrics.families import FAMILIES
 from ollama_exporter.metrics.reference import reference
 from ollama_exporter.records.readings import Gpu
 from ollama_exporter.records.units import GIB
@@ -33,7 +35,7 @@ def eventful():
         lines.oom(600),
         lines.go("Load failed"),
     )
-    gpus = (Gpu("nvidia0", 16 * GIB, 6 * GIB, {600: 5 * GIB}),)
+    gpus = (Gpu("nvidia0", 16 * GIB, 6 * GIB, MappingProxyType({600: 5 * GIB})),)
     rig.poll({A: 4096}, [runner(A, 4096)], gpus=gpus, vram=5 * GIB, expires=4e9)
     return rig
 
@@ -55,18 +57,6 @@ def test_promtool_finds_nothing_wrong():
     assert (check.returncode, check.stdout + check.stderr) == (0, "")
 
 
-def test_rendering_only_what_changed_gives_the_same_bytes():
-    rig, reused = eventful(), Exposition(FAMILIES)
-    for change in (lambda: rig.log(lines.cut(4096, 5000)), rig.poll, lambda: rig.poll(up=False)):
-        before = reused.render(rig.tracker.snapshot())
-        change()
-        assert (
-            before
-            != reused.render(rig.tracker.snapshot())
-            == Exposition(FAMILIES).render(rig.tracker.snapshot())
-        )
-
-
 def test_the_reference_is_current():
     assert (ROOT / "docs/metrics.md").read_text() == reference(), "run `make docs`"
 
@@ -86,3 +76,26 @@ def test_formats_and_encodings(tmp_path):
         assert reply.headers["Content-Encoding"] == "gzip"
         assert "ollama_up" in [family.name for family in text_string_to_metric_families(reply.text)]
         assert daemon.client.get("/metrics").status_code == 404
+
+
+def mutable_parts(value, path="snapshot"):
+    if isinstance(value, MappingProxyType):
+        parts = value.items()
+    elif isinstance(value, tuple | frozenset):
+        parts = zip(getattr(value, "_fields", itertools.count()), value, strict=False)
+    elif dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:
+        parts = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+    else:
+        return [] if isinstance(value, str | int | float | Enum | None) else [path]
+    return [found for name, part in parts for found in mutable_parts(part, f"{path}.{name}")]
+
+
+def test_nothing_in_a_snapshot_can_change():
+    rig = eventful()
+    snapshot = rig.tracker.snapshot(with_history=True)
+    assert mutable_parts(snapshot) == []
+    assert mutable_parts(snapshot._replace(kills={})) == ["snapshot.kills"]
+    before = repr(snapshot)
+    rig.log(lines.cut(4096, 5000), lines.load(A, 8192), lines.access())
+    rig.poll()
+    assert repr(snapshot) == before

@@ -9,7 +9,9 @@ from ollama_exporter.grammar import access
 from ollama_exporter.grammar.command import parse_command
 from ollama_exporter.grammar.decoder import Decoder
 from ollama_exporter.records import events as ev
+from ollama_exporter.records import routes
 from ollama_exporter.records.logs import MAX_LINE, LogBatch
+from ollama_exporter.records.runner import RunnerFacts
 from ollama_exporter.records.units import MIB
 from tests.support import lines
 from tests.support.lines import go
@@ -37,9 +39,9 @@ def events(*parts):
 @pytest.mark.parametrize(
     ("line", "event"),
     [
-        ("llama_context: n_ctx         = 8192", ev.RunnerFacts(n_ctx=8192)),
-        ("llama_new_context_with_model: n_ctx_per_seq = 2048", ev.RunnerFacts(slot_cells=2048)),
-        ("resolve_fused_ops: Flash Attention enabled", ev.RunnerFacts(flash_attention=True)),
+        ("llama_context: n_ctx         = 8192", RunnerFacts(n_ctx=8192)),
+        ("llama_new_context_with_model: n_ctx_per_seq = 2048", RunnerFacts(slot_cells=2048)),
+        ("resolve_fused_ops: Flash Attention enabled", RunnerFacts(flash_attention=True)),
         (
             "load_tensors:  CUDA_Host model buffer size =  2.00 MiB",
             ev.Buffer(ev.Holds.WEIGHTS, "CPU", 2 * MIB, True),
@@ -54,7 +56,7 @@ def events(*parts):
         ),
         (
             "srv    load_model: prompt cache is enabled, size limit: no limit",
-            ev.RunnerFacts(prompt_cache_limit=math.inf),
+            RunnerFacts(prompt_cache_limit=math.inf),
         ),
         (
             "       eval time =     155.00 ms /     8 tokens (19.43 ms per token)",
@@ -71,7 +73,7 @@ def events(*parts):
         ),
         (
             go("requested context size too large for model", "num_ctx=8192 num_parallel=2 n_ctx_train=1024"),
-            ev.LoadForetold(ev.RunnerFacts(requested_context=4096, trained_context=1024)),
+            ev.LoadForetold(RunnerFacts(requested_context=4096, trained_context=1024)),
         ),
     ],
 )
@@ -133,13 +135,13 @@ def test_reasons_for_a_failed_load(error, reason):
     ],
 )
 def test_go_durations(took, seconds):
-    assert events(lines.access(took=took)) == [ev.Requests("/api/chat", "200", [pytest.approx(seconds)])]
+    assert events(lines.access(took=took)) == [ev.Answered("/api/chat", "200", [pytest.approx(seconds)])]
 
 
 @given(st.text(st.characters(exclude_characters="\n"), max_size=80))
 def test_paths_are_bounded(path):
     (request,) = events(lines.access(f"/{path}"))
-    assert request.route in {*access._ROUTES, *access._PARAMETER_ROUTES.values(), "other"}
+    assert request.route in {*routes._FIXED, *routes._WITH_PARAMETER.values(), "other"}
 
 
 def test_routes_and_own_polls():

@@ -17,8 +17,8 @@ from ollama_exporter.records.readings import ApiReading, Installed, Observation,
 from ollama_exporter.records.snapshot import Count, Usage
 from ollama_exporter.sources.endpoint import Endpoint
 from ollama_exporter.tracker import Tracker
-from ollama_exporter.tracker.ledger import MAX_REMOVED
 from ollama_exporter.tracker.proxied import ProxiedRequest
+from ollama_exporter.tracker.tallies import MAX_REMOVED
 from tests.proxy.scripted import MODEL, send
 from tests.proxy.streams import STREAMS
 
@@ -60,7 +60,7 @@ def test_the_fill_of_a_first_prompt_waits_for_the_context(tracker):
     assert tracker.snapshot().proxy.routes[MODEL, "/api/chat"].fill is None
     poll(tracker, context=100)
     assert tracker.snapshot().proxy.routes[MODEL, "/api/chat"].fill.total == 0.95
-    assert (Trouble.NEARLY_FULL, MODEL) in tracker.history().troubles
+    assert (Trouble.NEARLY_FULL, MODEL) in tracker.snapshot(with_history=True).history.troubles
 
 
 def test_the_client_behind_a_context_is_named_until_the_model_unloads(tracker):
@@ -68,7 +68,7 @@ def test_the_client_behind_a_context_is_named_until_the_model_unloads(tracker):
     served(tracker, num_ctx=256, client="aiohttp")
     poll(tracker, context=512)
     snapshot = tracker.snapshot()
-    assert snapshot.proxy.clients_behind(snapshot.models[0]) == ["curl"]
+    assert snapshot.proxy.clients_behind(snapshot.loaded[0]) == ["curl"]
     poll(tracker)
     assert tracker.snapshot().proxy.overrides[MODEL]["curl"][:2] == (1, None)
 

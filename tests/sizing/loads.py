@@ -8,8 +8,8 @@ from pathlib import Path
 from ollama_exporter.records.model import Model
 from ollama_exporter.records.settings import Applied, Engine, Requested
 from ollama_exporter.records.versions import LLAMA_SERVER, parse_version
-from ollama_exporter.sizing import apply
 from ollama_exporter.sizing.model import read_model
+from ollama_exporter.sizing.settings import apply
 
 DATA = Path(__file__).parents[1] / "data/kv"
 SHOW = json.loads((DATA / "show.json").read_text())

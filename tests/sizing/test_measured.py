@@ -4,7 +4,8 @@ import pytest
 
 from ollama_exporter.records.settings import Engine
 from ollama_exporter.records.units import MIB
-from ollama_exporter.sizing import compute_bytes, is_exact, kv_cache_bytes, total_bytes
+from ollama_exporter.sizing.cache import is_exact, kv_cache_bytes
+from ollama_exporter.sizing.compute import compute_bytes, total_bytes
 from tests.sizing.loads import CURRENT, LOADS
 
 

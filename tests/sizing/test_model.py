@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ollama_exporter import sizing
 from ollama_exporter.records.settings import Applied, Engine, Requested
 from ollama_exporter.records.versions import NEWEST
-from ollama_exporter.sizing import needs_arrays
-from ollama_exporter.sizing.model import read_model
+from ollama_exporter.sizing.cache import inexact_reason, is_exact, kv_cache_bytes
+from ollama_exporter.sizing.compute import total_bytes
+from ollama_exporter.sizing.model import needs_arrays, read_model
+from ollama_exporter.sizing.settings import apply
 from tests.sizing.loads import MODELS, SHOW, SHOW_PLAIN, metadata
 
 SERVER = Applied(Engine.LLAMA_SERVER, 16384, 1, "f16", True, 512)
@@ -65,8 +66,8 @@ WINDOW = {"attention__sliding_window": 1024}
 )
 def test_sized_exactly(info, expected):
     model = read_model(info)
-    assert sizing.kv_cache_bytes(model, NEWEST, SERVER) == expected
-    assert sizing.is_exact(model, NEWEST, SERVER)
+    assert kv_cache_bytes(model, NEWEST, SERVER) == expected
+    assert is_exact(model, NEWEST, SERVER)
 
 
 @pytest.mark.parametrize(
@@ -81,14 +82,14 @@ def test_sized_exactly(info, expected):
 )
 def test_estimated_with_a_reason(info, expected, reason):
     model = read_model(info)
-    assert sizing.kv_cache_bytes(model, NEWEST, SERVER) == expected
-    assert not sizing.is_exact(model, NEWEST, SERVER)
-    assert reason in sizing.inexact_reason(model, NEWEST, SERVER)
+    assert kv_cache_bytes(model, NEWEST, SERVER) == expected
+    assert not is_exact(model, NEWEST, SERVER)
+    assert reason in inexact_reason(model, NEWEST, SERVER)
 
 
-@pytest.mark.parametrize("change", [{"runner": Engine.LLAMA_CPP}, {"context": 1024}])
+@pytest.mark.parametrize("change", [{"engine": Engine.LLAMA_CPP}, {"context": 1024}])
 def test_unknown_window_pattern_is_exact_where_it_makes_no_difference(change):
-    assert sizing.is_exact(read_model(metadata("new", **WINDOW)), NEWEST, replace(SERVER, **change))
+    assert is_exact(read_model(metadata("new", **WINDOW)), NEWEST, replace(SERVER, **change))
 
 
 @pytest.mark.parametrize(
@@ -112,15 +113,15 @@ def test_unknown_window_pattern_is_exact_where_it_makes_no_difference(change):
 def test_unsizable_with_a_reason(info, reason):
     model = read_model(info)
     assert reason in model.unsizable
-    assert not sizing.is_exact(model, NEWEST, sizing.apply(model, NEWEST, Requested(4096)))
+    assert not is_exact(model, NEWEST, apply(model, NEWEST, Requested(4096)))
 
 
 def test_drafting_copies_the_state_and_adds_an_f16_cache_to_the_total():
     info = metadata("new", **SSM, block_count=9, nextn_predict_layers=1, full_attention_interval=4)
     model = read_model(info)
-    plain, drafting = (sizing.apply(model, NEWEST, Requested(16384, 1, "q8_0", draft=n)) for n in (0, 4))
-    assert sizing.kv_cache_bytes(model, NEWEST, drafting) == 2 * FULL * 34 // 64 + 5 * 6 * STATE
-    extra = sizing.total_bytes(model, NEWEST, drafting, 0) - sizing.total_bytes(model, NEWEST, plain, 0)
+    plain, drafting = (apply(model, NEWEST, Requested(16384, 1, "q8_0", draft=n)) for n in (0, 4))
+    assert kv_cache_bytes(model, NEWEST, drafting) == 2 * FULL * 34 // 64 + 5 * 6 * STATE
+    extra = total_bytes(model, NEWEST, drafting, 0) - total_bytes(model, NEWEST, plain, 0)
     assert extra == FULL + 4 * 6 * STATE
 
 
@@ -159,6 +160,6 @@ def test_damaged_metadata_never_raises(name, runner, data):
     for key in data.draw(st.lists(keys, max_size=2)):
         info.pop(key, None)
     model = read_model(info)
-    applied = sizing.apply(model, NEWEST, Requested(8192, 2), runner)
+    applied = apply(model, NEWEST, Requested(8192, 2), runner)
     assert not needs_arrays(info) or model.unsizable
-    assert sizing.total_bytes(model, NEWEST, applied, 0) > sizing.kv_cache_bytes(model, NEWEST, applied) >= 0
+    assert total_bytes(model, NEWEST, applied, 0) > kv_cache_bytes(model, NEWEST, applied) >= 0

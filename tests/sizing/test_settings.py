@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from ollama_exporter import sizing
 from ollama_exporter.records.settings import Engine, Requested
 from ollama_exporter.records.units import GIB, MIB
 from ollama_exporter.records.versions import NEWEST
-from ollama_exporter.sizing import apply
+from ollama_exporter.sizing.cache import kv_cache_bytes
 from ollama_exporter.sizing.model import read_model
+from ollama_exporter.sizing.settings import apply, default_context, load_fails, minimum_context
 from tests.sizing.loads import ENGINES, MODELS, SHOW, metadata
 
 LLAMA = MODELS["llama3.1-8b"]
@@ -26,7 +26,7 @@ LLAMA = MODELS["llama3.1-8b"]
     ],
 )
 def test_default_context(version, vram, context):
-    assert sizing.default_context(version, vram) == context
+    assert default_context(version, vram) == context
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_default_context(version, vram, context):
     ],
 )
 def test_minimum_context(model, version, vram, floor):
-    assert sizing.minimum_context(model, version, vram) == floor
+    assert minimum_context(model, version, vram) == floor
 
 
 @pytest.mark.parametrize(("version", "context"), [((0, 9, 2), 200_000), ((0, 9, 3), 131072)])
@@ -80,7 +80,7 @@ def test_llama_server_slots(name, slots):
     ],
 )
 def test_files_that_the_engine_rejects_fall_back(model):
-    assert apply(model, ENGINES, Requested(4096, new_engine=True)).runner is Engine.LLAMA_CPP
+    assert apply(model, ENGINES, Requested(4096, new_engine=True)).engine is Engine.LLAMA_CPP
 
 
 def test_an_observed_runner_decides_what_becomes_of_the_cache_type():
@@ -95,7 +95,7 @@ def test_an_observed_runner_decides_what_becomes_of_the_cache_type():
 )
 def test_only_llama_server_takes_other_cache_types(version, cache_type, mib):
     applied = apply(LLAMA, version, Requested(4096, kv_cache_type=cache_type, flash_attention=True))
-    assert sizing.kv_cache_bytes(LLAMA, version, applied) == mib * MIB
+    assert kv_cache_bytes(LLAMA, version, applied) == mib * MIB
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_only_llama_server_takes_other_cache_types(version, cache_type, mib):
     ],
 )
 def test_load_fails(version, cache_type, flash, reason):
-    failure = sizing.load_fails(LLAMA, apply(LLAMA, version, Requested(4096, 1, cache_type, flash)))
+    failure = load_fails(LLAMA, apply(LLAMA, version, Requested(4096, 1, cache_type, flash)))
     assert reason in failure if reason else failure is None
 
 

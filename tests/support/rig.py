@@ -3,10 +3,8 @@
 import time
 
 from ollama_exporter.findings import examine
-from ollama_exporter.findings.case import Case
 from ollama_exporter.grammar.decoder import Decoder
-from ollama_exporter.metrics.exposition import Exposition
-from ollama_exporter.metrics.families import FAMILIES
+from ollama_exporter.metrics.exposition import render
 from ollama_exporter.records import readings as r
 from ollama_exporter.records.logs import LogBatch
 from ollama_exporter.records.units import GIB
@@ -62,16 +60,17 @@ class Rig:
         )
 
     def scrape(self):
-        return Scrape(Exposition(FAMILIES).render(self.tracker.snapshot()).decode())
+        return Scrape(render(self.tracker.snapshot()).decode())
 
     def value(self, name, **labels):
         return self.scrape().value(name, **labels)
 
     def findings(self, name=None):
-        case = Case(
-            self.tracker.snapshot(), self.tracker.history(), UNIT, None if self.saved_log else time.time()
-        )
-        return [finding for finding in examine(case) if name in (None, finding.name)]
+        return [
+            finding
+            for finding in examine(self.tracker.snapshot(with_history=True))
+            if name in (None, finding.name)
+        ]
 
 
 def saved(*parts):

@@ -108,7 +108,7 @@ def test_a_group_kill_names_its_first_victim_twice():
     first = oom(20, "llama-server", 0, POD.format("a"))
     for again in (20, 24):
         rig = saved(first, doomed, killed(10, uid=0, virtual=1), killed(again, "llama-server", 0))
-        assert [kill.pid for kill in rig.tracker.history().kills] == [20, 10]
+        assert [kill.pid for kill in rig.tracker.snapshot(with_history=True).history.kills] == [20, 10]
 
 
 def test_an_old_kernel_names_a_candidate_before_the_victim():
@@ -116,9 +116,9 @@ def test_an_old_kernel_names_a_candidate_before_the_victim():
         "Memory cgroup out of memory: Kill process 10 (ollama) score 900 or sacrifice child",
         "Killed process 20 (ollama_llama_se), UID 0, total-vm:100kB, anon-rss:50kB, file-rss:0kB",
     )
-    assert [(kill.ours, kill.killer, kill.pid) for kill in rig.tracker.history().kills] == [
-        (True, "cgroup", 20)
-    ]
+    assert [
+        (kill.ours, kill.killer, kill.pid) for kill in rig.tracker.snapshot(with_history=True).history.kills
+    ] == [(True, "cgroup", 20)]
 
 
 def test_earlyoom_escalating_is_one_kill():

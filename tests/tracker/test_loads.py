@@ -26,7 +26,7 @@ def summary(load):
 )
 def test_recorded_loads(name, loads):
     rig = saved(lines.recording(name).splitlines())
-    assert [summary(load) for load in rig.tracker.history().loads] == loads
+    assert [summary(load) for load in rig.tracker.snapshot(with_history=True).history.runners] == loads
     assert rig.value("model_loads_total") == rig.value("model_load_duration_seconds_count") == len(loads)
 
 
@@ -70,13 +70,13 @@ def test_a_failed_trial_allocation_may_be_followed_by_a_good_load():
 def test_a_draft_context_is_neither_a_load_nor_part_of_the_cache():
     *loading, finished = lines.load(A, 4096)
     draft = ["llama_context: n_ctx = 4096", "llama_kv_cache:   CPU KV buffer size =   16.00 MiB"]
-    (load,) = saved(loading, draft, finished).tracker.history().loads
+    (load,) = saved(loading, draft, finished).tracker.snapshot(with_history=True).history.runners
     assert summary(load) == (4096, 1, 512)
 
 
 def test_loads_whose_first_lines_are_missing_are_listed():
     extract = [*lines.loading(A, 4096)[1:], *lines.loading(A, 8192)[1:]]
-    assert [summary(load) for load in saved(extract).tracker.history().loads] == [
+    assert [summary(load) for load in saved(extract).tracker.snapshot(with_history=True).history.runners] == [
         (4096, None, 512),
         (8192, None, 1024),
     ]
@@ -194,7 +194,10 @@ def test_the_second_started_line_does_not_end_the_next_load(echoed, with_buffers
         *(first, go("loaded runners", "count=1"), start, first[-1:] * echoed),
         *(buffers * with_buffers, finished, go("loaded runners", "count=2"), [finished] * echoed),
     )
-    assert [summary(load)[2] for load in rig.tracker.history().loads] == [512, 1024 * with_buffers]
+    assert [summary(load)[2] for load in rig.tracker.snapshot(with_history=True).history.runners] == [
+        512,
+        1024 * with_buffers,
+    ]
     assert rig.value("model_load_duration_seconds_count") == rig.value("model_loads_total") == 2
 
 

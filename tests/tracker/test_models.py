@@ -184,7 +184,7 @@ def test_a_runner_that_outstays_its_unload_is_orphaned_but_one_that_is_loading_i
     rig.poll({}, runners)
     assert rig.value("runners_orphaned") == 0
     rig.poll({}, runners, later=100)
-    assert [finding.commands for finding in rig.findings()] == ["sudo kill 600"]
+    assert [finding.change.commands for finding in rig.findings()] == ["sudo kill 600"]
 
 
 def test_swapped_is_not_thrashing():
@@ -234,7 +234,7 @@ def test_the_servers_context_is_the_fix_only_where_it_applied(context, fix):
     rig = saved(
         lines.start(OLLAMA_CONTEXT_LENGTH=32768), lines.load(A, context), lines.cut(context, context + 9)
     )
-    assert fix in rig.findings("OllamaPromptTruncated")[0].commands
+    assert fix in rig.findings("OllamaPromptTruncated")[0].change.commands
 
 
 def test_gpu_overhead_is_not_room():

@@ -53,7 +53,7 @@ class Monitor:
         while self.tracker.snapshot().up and self.tracker.is_unsettled() and time.monotonic() < deadline:
             time.sleep(0 if self.tracker.hints().search else _PAUSE)
             self.poll()
-        if any(model.process and model.process.swap for model in self.tracker.snapshot().models):
+        if any(model.process and model.process.swap for model in self.tracker.snapshot().loaded):
             time.sleep(_PAUSE)
             self.poll()
         self.tracker.name_the_rest()

@@ -59,5 +59,5 @@ def parse(lines: list[str], now: float | None) -> list[ev.Timed]:
                 elif _is_round(duration):
                     events.append((now or local_time(row[0]), ev.ClientGaveUp(duration)))
         seconds.sort()
-        events.append((now or local_time(rows[-1][0]), ev.Requests(routes.label(path), code, seconds)))
+        events.append((now or local_time(rows[-1][0]), ev.Answered(routes.label(path), code, seconds)))
     return events

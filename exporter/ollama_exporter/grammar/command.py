@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ollama_exporter.records import values
-from ollama_exporter.records.events import RunnerFacts
 from ollama_exporter.records.names import weights_id
+from ollama_exporter.records.runner import RunnerFacts
 from ollama_exporter.records.settings import Engine
 
 

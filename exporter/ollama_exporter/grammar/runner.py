@@ -8,6 +8,7 @@ from ollama_exporter.grammar.settings import from_config_line
 from ollama_exporter.grammar.table import Table
 from ollama_exporter.records import events as ev
 from ollama_exporter.records import values
+from ollama_exporter.records.runner import HOST, Failure, LoadTrouble, RunnerFacts
 from ollama_exporter.records.units import MIB
 
 _HEAD = re.compile(
@@ -27,8 +28,8 @@ def _buffer(_: ev.Task | None, device: str, kind: str, size: str) -> ev.Event:
 
 
 def _allocation_failed(_: ev.Task | None, device: str) -> ev.Event:
-    on_host = values.device(device) == ev.HOST
-    return ev.LoadTrouble(ev.Failure.HOST_MEMORY if on_host else ev.Failure.GPU_MEMORY, fatal=False)
+    on_host = values.device(device) == HOST
+    return LoadTrouble(Failure.HOST_MEMORY if on_host else Failure.GPU_MEMORY, fatal=False)
 
 
 def _cut_before_0_4(_: ev.Task | None, n_ctx: str, erased: str, keep: str, shift: str) -> ev.Event:
@@ -58,36 +59,36 @@ _SHAPES = Table[Callable[..., ev.Event | None]](
         r"(?:(?:exceeds the available|is larger than the max) context size \(<int> |is too large to)": (
             lambda _, task, tokens, cells: ev.PromptRejected(int(tokens), values.integer(cells), int(task))
         ),
-        r"n_ctx {1,24}= <int>$": lambda _, n: ev.RunnerFacts(n_ctx=int(n) or None),
-        r"n_ctx_(?:per_)?seq {1,24}= <int>$": lambda _, n: ev.RunnerFacts(slot_cells=int(n) or None),
-        r"n_seq_max {1,24}= <int>$": lambda _, n: ev.RunnerFacts(parallel=int(n) or None),
-        r"n_ctx_train {1,24}= <int>$": lambda _, n: ev.RunnerFacts(trained_context=int(n) or None),
+        r"n_ctx {1,24}= <int>$": lambda _, n: RunnerFacts(n_ctx=int(n) or None),
+        r"n_ctx_(?:per_)?seq {1,24}= <int>$": lambda _, n: RunnerFacts(slot_cells=int(n) or None),
+        r"n_seq_max {1,24}= <int>$": lambda _, n: RunnerFacts(parallel=int(n) or None),
+        r"n_ctx_train {1,24}= <int>$": lambda _, n: RunnerFacts(trained_context=int(n) or None),
         r"(?:flash_attn {1,24}=|Flash Attention(?: was auto, set to)?) (0|1|enabled|disabled)": (
-            lambda _, state: ev.RunnerFacts(flash_attention=values.switch(state))
+            lambda _, state: RunnerFacts(flash_attention=values.switch(state))
         ),
         r"(?:KV self )?size {1,2}= {1,9}[\d.]{1,20} MiB"
         r"(?: \([\w ,]{1,40}?<int>/ ?\d{1,4} seqs\))?, K \((\w{1,8})\)": (
-            lambda _, slots, kind: ev.RunnerFacts(
+            lambda _, slots, kind: RunnerFacts(
                 parallel=values.integer(slots) or None, kv_cache_type=values.cache_type(kind)
             )
         ),
-        r"offloaded <int>/<int> layers to GPU": lambda _, offloaded, total: ev.RunnerFacts(
+        r"offloaded <int>/<int> layers to GPU": lambda _, offloaded, total: RunnerFacts(
             layers_offloaded=int(offloaded), layers_total=int(total)
         ),
         r"([A-Z]\w{1,23})( model| KV| RS|) buffer size = {1,9}<float> MiB": _buffer,
         r"fitting params to free memory took": lambda _: ev.LoadStep.TRIALS_ENDED,
-        r"creating MTP draft context|loading draft model": lambda _: ev.RunnerFacts(has_draft=True),
-        r"prompt cache is enabled, size limit: (?:<int> MiB|no limit)": lambda _, limit: ev.RunnerFacts(
+        r"creating MTP draft context|loading draft model": lambda _: RunnerFacts(has_draft=True),
+        r"prompt cache is enabled, size limit: (?:<int> MiB|no limit)": lambda _, limit: RunnerFacts(
             prompt_cache_limit=_mib(limit) if limit else math.inf
         ),
-        r"prompt cache is disabled": lambda _: ev.RunnerFacts(prompt_cache_limit=0),
-        r"failed to initialize (?:CUDA|ROCm)": lambda _: ev.RunnerFacts(gpu_failed=True),
-        r"V cache quantization requires flash_attn|quantized V cache was requested": lambda _: ev.LoadTrouble(
-            ev.Failure.CACHE_TYPE, fatal=True
+        r"prompt cache is disabled": lambda _: RunnerFacts(prompt_cache_limit=0),
+        r"failed to initialize (?:CUDA|ROCm)": lambda _: RunnerFacts(gpu_failed=True),
+        r"V cache quantization requires flash_attn|quantized V cache was requested": lambda _: LoadTrouble(
+            Failure.CACHE_TYPE, fatal=True
         ),
         r"(?:error loading model: )?(?:failed|unable) to allocate (\w{1,24}) buffer": _allocation_failed,
         r"allocating [\d.]{1,20} MiB on device \d{1,3}: cudaMalloc failed|Device memory allocation of size"
-        r"|(?:CUDA|ROCm) error: out of memory": lambda _: ev.LoadTrouble(ev.Failure.GPU_MEMORY, fatal=False),
+        r"|(?:CUDA|ROCm) error: out of memory": lambda _: LoadTrouble(Failure.GPU_MEMORY, fatal=False),
         r"\d{4}/\d\d/\d\d [\d:]{8} \w{1,20}\.go:\d{1,6}: INFO server config env=\"(.*)": lambda _, env: (
             from_config_line(env)
         ),

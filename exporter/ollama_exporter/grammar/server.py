@@ -9,6 +9,7 @@ from ollama_exporter.grammar.table import Table
 from ollama_exporter.records import events as ev
 from ollama_exporter.records import values
 from ollama_exporter.records.names import canonical, weights_id
+from ollama_exporter.records.runner import Failure, LoadTrouble, RunnerFacts
 from ollama_exporter.records.values import integer
 
 Fields = dict[str, str]
@@ -26,15 +27,15 @@ _REQUEST_FIELD = re.compile(r"[{ ](\w{1,20}):(\w{0,20})(?=[ \[}])")
 _FAILURES = [
     (re.compile(pattern), reason)
     for pattern, reason in (
-        ("(?i)cache quantization requires|quantized V cache|unsupported cache type", ev.Failure.CACHE_TYPE),
-        ("more system memory|allocate CPU|allocate \\w{1,9}_Host|std::bad_alloc", ev.Failure.HOST_MEMORY),
+        ("(?i)cache quantization requires|quantized V cache|unsupported cache type", Failure.CACHE_TYPE),
+        ("more system memory|allocate CPU|allocate \\w{1,9}_Host|std::bad_alloc", Failure.HOST_MEMORY),
         (
             "cudaMalloc|(?:CUDA|ROCm) error: out of memory|OutOfDeviceMemory|Device memory allocation"
             "|allocate (?:CUDA|ROCm|Vulkan|Metal|SYCL)",
-            ev.Failure.GPU_MEMORY,
+            Failure.GPU_MEMORY,
         ),
-        ("signal: (?:killed|terminated)|exit code -1", ev.Failure.KILLED),
-        ("timed out|context canceled|deadline exceeded|connection closed", ev.Failure.TIMEOUT),
+        ("signal: (?:killed|terminated)|exit code -1", Failure.KILLED),
+        ("timed out|context canceled|deadline exceeded|connection closed", Failure.TIMEOUT),
     )
 ]
 
@@ -48,9 +49,9 @@ def _load_request(fields: Fields) -> ev.Event | None:
     request = dict(_REQUEST_FIELD.findall(fields.get("request", "")))
     total, slots = integer(request.get("KvSize")) or None, integer(request.get("Parallel")) or None
     if request.get("Operation") != "commit":
-        return ev.LoadTried(ev.RunnerFacts(total_context=total, parallel=slots)) if total else None
+        return ev.LoadTried(RunnerFacts(total_context=total, parallel=slots)) if total else None
     kind, layers = request.get("KvCacheType"), request.get("GPULayers")
-    return ev.RunnerFacts(
+    return RunnerFacts(
         total_context=total,
         parallel=slots,
         batch=integer(request.get("BatchSize")) or None,
@@ -84,12 +85,12 @@ def _clamped(fields: Fields) -> ev.Event:
     # Up to 0.11.4 num_ctx is the total over num_parallel slots.
     requested = (integer(fields.get("num_ctx")) or 0) // (integer(fields.get("num_parallel")) or 1)
     trained = integer(fields.get("n_ctx_train"))
-    return ev.LoadForetold(ev.RunnerFacts(requested_context=requested or None, trained_context=trained))
+    return ev.LoadForetold(RunnerFacts(requested_context=requested or None, trained_context=trained))
 
 
 def _cache_type_refused(fields: Fields, flash_attention: str = "") -> ev.Event | None:
     refused = values.cache_type(fields.get("type"))
-    facts = ev.RunnerFacts(refused_cache_type=refused, flash_attention=values.switch(flash_attention))
+    facts = RunnerFacts(refused_cache_type=refused, flash_attention=values.switch(flash_attention))
     return None if refused in (None, "f16") else ev.LoadForetold(facts)
 
 
@@ -102,7 +103,7 @@ def _prompt_cut(fields: Fields) -> ev.Event:
 
 def _failed(fields: Fields) -> ev.Event:
     error, model = fields.get("error", ""), fields.get("model")
-    reason = next((reason for pattern, reason in _FAILURES if pattern.search(error)), ev.Failure.OTHER)
+    reason = next((reason for pattern, reason in _FAILURES if pattern.search(error)), Failure.OTHER)
     return ev.LoadFailed(reason, weights_id(model) if model else None)
 
 
@@ -130,25 +131,25 @@ _SHAPES = Table[Callable[..., ev.Event | None]](
         r"kv cache type not supported by model": _cache_type_refused,
         r"OLLAMA_FLASH_ATTENTION must be enabled to use a quantized": _cache_type_refused,
         r"model architecture does not currently support parallel": lambda f: ev.LoadForetold(
-            ev.RunnerFacts(parallel_forced=True)
+            RunnerFacts(parallel_forced=True)
         ),
         r"llama-server load failed; reducing automatic context": lambda f: ev.LoadForetold(
-            ev.RunnerFacts(context_reduced=True)
+            RunnerFacts(context_reduced=True)
         ),
         r'offload(?: to \w{1,9}")? (?:library|layers\.requested)=': lambda f: ev.LoadForetold(
-            ev.RunnerFacts(
+            RunnerFacts(
                 layers_offloaded=integer(f.get("layers.offload")), layers_total=integer(f.get("layers.model"))
             )
         ),
         r'starting (?:llama server|runner|llama-server)"': _started,
         r'starting mlx runner subprocess"': lambda f: ev.LoadStarted(
-            ev.RunnerFacts(weights=weights_id(f.get("model", "")), port=integer(f.get("port")))
+            RunnerFacts(weights=weights_id(f.get("model", "")), port=integer(f.get("port")))
         ),
-        r'loading model" "model layers"=<int>': lambda f, layers: ev.RunnerFacts(layers_total=int(layers)),
+        r'loading model" "model layers"=<int>': lambda f, layers: RunnerFacts(layers_total=int(layers)),
         r"load request=": _load_request,
         r'(model weights|kv cache)"': _buffer,
         r'total memory"': lambda f: ev.LoadStep.SUMMARY_ENDED,
-        r"offloaded <int>/<int> layers to GPU": lambda f, offloaded, total: ev.RunnerFacts(
+        r"offloaded <int>/<int> layers to GPU": lambda f, offloaded, total: RunnerFacts(
             layers_offloaded=int(offloaded), layers_total=int(total)
         ),
         r"(?:llama runner|llama-server) started in <float> s": lambda f, took: ev.LoadFinished(float(took)),
@@ -156,10 +157,10 @@ _SHAPES = Table[Callable[..., ev.Event | None]](
         r'template selection"': lambda f: _named(f.get("model")),
         r'finished setting up"': lambda f: _named(f.get("runner.name"), f.get("runner.model")),
         r'loaded runners"': lambda f: ev.LoadRegistered(integer(f.get("count"))),
-        r'model request too large for system"': lambda f: ev.LoadTrouble(
-            ev.Failure.HOST_MEMORY, True, values.size(f.get("requested")), values.size(f.get("available"))
+        r'model request too large for system"': lambda f: LoadTrouble(
+            Failure.HOST_MEMORY, True, values.size(f.get("requested")), values.size(f.get("available"))
         ),
-        r'model is too large for system memory"': lambda f: ev.LoadFailed(ev.Failure.HOST_MEMORY, None),
+        r'model is too large for system memory"': lambda f: ev.LoadFailed(Failure.HOST_MEMORY, None),
         r'(?:Load failed|NewLlamaServer failed|failed to create server|error loading llama server)"': _failed,
         r'truncating input prompt"': _prompt_cut,
         r"truncating (?:input|native chat) messages which exceed": lambda f: ev.ChatCut(),

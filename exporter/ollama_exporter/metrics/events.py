@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 
 from ollama_exporter.metrics.family import Family, Kind, Series, Value, keyed, per_tally, single
-from ollama_exporter.records.events import Failure, Killer
-from ollama_exporter.records.snapshot import Count, ModelTally, Snapshot
-from ollama_exporter.tracker.buckets import FILL_RATIOS, Buckets
+from ollama_exporter.records.events import Killer
+from ollama_exporter.records.runner import Failure
+from ollama_exporter.records.snapshot import FILL_RATIOS, Count, Histogram, ModelTally, Snapshot
 
-_NO_PROMPTS = Buckets(FILL_RATIOS).frozen()
+_NO_PROMPTS = Histogram(FILL_RATIOS, (0,) * (len(FILL_RATIOS) + 1), 0)
 
 
 def _counter(name: str, count: Count, text: str, visible: Callable[[Snapshot], bool]) -> Family:
@@ -18,7 +18,7 @@ def _per_used_model(kind: Kind, name: str, text: str, read: Callable[[ModelTally
     """For frequent events. Hundreds of installed models would each have a histogram of zeros."""
 
     def series(snapshot: Snapshot) -> Iterator[Series]:
-        loaded = {model.name for model in snapshot.models}
+        loaded = {model.label for model in snapshot.loaded}
         for model, tally in snapshot.tallies.items() if snapshot.visible.prompts else ():
             if model in loaded or tally.fill or Count.PROMPT_TOKENS in tally.counts:
                 yield (model,), read(tally)
@@ -66,7 +66,7 @@ LOST_INPUT = [
         "gauge",
         "prompt_truncation_last_prompt_tokens",
         "Length of the last prompt that was cut.",
-        lambda t: t.last_cut and t.last_cut.prompt,
+        lambda t: t.last_cut and t.last_cut.sent,
     ),
     per_tally(
         "gauge",

@@ -46,8 +46,3 @@ def _histogram(family: Family, series: Sequence[Series]) -> Metric:
         bounds = [*map(floatToGoString, value.bounds), "+Inf"]
         metric.add_metric(labels, list(zip(bounds, accumulate(value.counts), strict=True)), value.total)
     return metric
-
-
-class Exposition:
-    def __init__(self, families: Sequence[Family]) -> None:
-        self.render = render

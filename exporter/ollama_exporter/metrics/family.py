@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
 
-from ollama_exporter.records.snapshot import Histogram, LoadedModel, ModelTally, Snapshot
+from ollama_exporter.records.runner import Runner
+from ollama_exporter.records.snapshot import Histogram, ModelTally, Snapshot
 
 PREFIX = "ollama_"
 
@@ -30,16 +31,14 @@ def keyed(
     return Family(kind, name, (label,), text, lambda s: [((key,), value) for key, value in read(s).items()])
 
 
-def per_loaded(kind: Kind, name: str, text: str, read: Callable[[LoadedModel], Value]) -> Family:
+def per_loaded(kind: Kind, name: str, text: str, read: Callable[[Runner], Value]) -> Family:
     """Series that go when their model is unloaded."""
-    return Family(kind, name, ("model",), text, lambda s: [((m.name,), read(m)) for m in s.models])
+    return Family(kind, name, ("model",), text, lambda s: [((m.label,), read(m)) for m in s.loaded])
 
 
-def per_loaded_and(
-    name: str, label: str, text: str, read: Callable[[LoadedModel], Mapping[str, Value]]
-) -> Family:
+def per_loaded_and(name: str, label: str, text: str, read: Callable[[Runner], Mapping[str, Value]]) -> Family:
     def series(snapshot: Snapshot) -> list[Series]:
-        return [((m.name, key), value) for m in snapshot.models for key, value in read(m).items()]
+        return [((m.label, key), value) for m in snapshot.loaded for key, value in read(m).items()]
 
     return Family("gauge", name, ("model", label), text, series)
 

@@ -1,17 +1,27 @@
 """Metrics of how things stand: the server, its models, their runners and memory."""
 
 from ollama_exporter.metrics.family import Family, Series, keyed, per_loaded, per_loaded_and, single
-from ollama_exporter.records.snapshot import LoadedModel, Snapshot
+from ollama_exporter.records.runner import Runner
+from ollama_exporter.records.snapshot import Snapshot
+from ollama_exporter.sizing.fit import context_steps
+from ollama_exporter.sizing.price import price
 
 
-def _info(model: LoadedModel) -> Series:
+def _info(model: Runner) -> Series:
     applied = model.applied
     settings = (
         (applied.engine, applied.kv_cache_type, str(applied.flash_attention).lower())
         if applied
         else ("",) * 3
     )
-    return (model.name, model.listed.family, model.listed.quantization, *settings), 1
+    assert model.ps
+    return (model.label, model.ps.family, model.ps.quantization, *settings), 1
+
+
+def _projections(model: Runner) -> dict[str, int]:
+    if not (setup := model.setup) or not setup.model.trained_context:
+        return {}
+    return {str(step): price(setup, step).total for step in context_steps(setup.model.trained_context)}
 
 
 def _gpu_lost(snapshot: Snapshot) -> bool | None:
@@ -73,7 +83,7 @@ MODEL = [
         "model_info",
         ("model", "family", "quantization", "runner", "kv_cache_type", "flash_attention"),
         "A loaded model and the settings really applied to it.",
-        lambda s: map(_info, s.models),
+        lambda s: map(_info, s.loaded),
     ),
     keyed(
         "gauge",
@@ -86,9 +96,9 @@ MODEL = [
         "gauge",
         "model_reported_bytes",
         "The size in /api/ps, which can be far from what is allocated.",
-        lambda m: m.listed.size,
+        lambda m: m.ps and m.ps.size,
     ),
-    per_loaded("gauge", "model_vram_bytes", "The size_vram in /api/ps.", lambda m: m.listed.vram),
+    per_loaded("gauge", "model_vram_bytes", "The size_vram in /api/ps.", lambda m: m.ps and m.ps.vram),
     per_loaded_and(
         "model_weights_bytes", "device", "Weights on each device, from the log.", lambda m: m.weights
     ),
@@ -102,7 +112,7 @@ MODEL = [
         "gauge",
         "model_expiry_timestamp_seconds",
         "When the model is due to be unloaded. It is in the past while a runner stays busy.",
-        lambda m: m.listed.expires,
+        lambda m: m.ps and m.ps.expires,
     ),
 ]
 
@@ -112,7 +122,7 @@ CONTEXT = [
         "gauge",
         "model_context_trained_tokens",
         "Context the model was trained for.",
-        lambda m: m.trained_context,
+        lambda m: m.facts.trained_context,
     ),
     per_loaded_and(
         "model_context_configured_tokens",
@@ -151,13 +161,13 @@ CACHE = [
         "gauge",
         "model_kv_cache_expected_bytes",
         "KV cache and recurrent state, computed from the metadata and the applied settings.",
-        lambda m: m.forecast.cache_bytes if m.forecast else None,
+        lambda m: m.price and m.price.cache,
     ),
     per_loaded(
         "gauge",
         "model_kv_cache_exact",
         "Whether the expected size is exact, rather than resting on an old version or on assumed settings.",
-        lambda m: m.exact if m.forecast else None,
+        lambda m: m.price and not m.price.doubt,
     ),
     per_loaded_and(
         "model_kv_cache_allocated_bytes",
@@ -175,7 +185,7 @@ CACHE = [
         "gauge",
         "model_kv_cache_token_bytes",
         "Cache that one more token of context costs, over all slots.",
-        lambda m: m.forecast.token_bytes if m.forecast else None,
+        lambda m: m.price and m.price.per_token,
     ),
     per_loaded(
         "gauge",
@@ -187,12 +197,12 @@ CACHE = [
         "model_projected_bytes",
         "context",
         "Weights, cache, buffers and overhead that the model would take at this context.",
-        lambda m: {str(context): total for context, total in m.forecast.projections} if m.forecast else {},
+        _projections,
     ),
 ]
 
 RUNNER = [
-    per_loaded("gauge", "runner_up", "Whether the process of a listed model exists.", lambda m: m.runner_up),
+    per_loaded("gauge", "runner_up", "Whether the process of a listed model exists.", lambda m: m.up),
     per_loaded(
         "gauge",
         "runner_stuck",

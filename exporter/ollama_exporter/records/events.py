@@ -1,11 +1,9 @@
 """What a log line can say."""
 
 from enum import Enum, StrEnum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ollama_exporter.records.settings import Engine
-
-HOST = "CPU"
+from ollama_exporter.records.runner import Failure, LoadTrouble, RunnerFacts
 
 
 class Killer(StrEnum):
@@ -13,15 +11,6 @@ class Killer(StrEnum):
     CGROUP = auto()
     OOMD = auto()
     EARLYOOM = auto()
-
-
-class Failure(StrEnum):
-    HOST_MEMORY = auto()
-    GPU_MEMORY = auto()
-    CACHE_TYPE = auto()
-    TIMEOUT = auto()
-    KILLED = auto()
-    OTHER = auto()
 
 
 class Holds(Enum):
@@ -73,47 +62,6 @@ ServerEvent = ServerSettings | ServerStarted | DeviceFound | DefaultContext | No
 # Loads
 
 
-class RunnerFacts(NamedTuple):
-    """What a line or a runner's command line says about a load. None is not said."""
-
-    weights: str | None = None
-    port: int | None = None
-    engine: Engine | None = None
-    total_context: int | None = None  # context times slots, as the runner was told
-    n_ctx: int | None = None  # the same as llama.cpp allocated it, padded
-    slot_cells: int | None = None
-    parallel: int | None = None
-    batch: int | None = None
-    kv_cache_type: str | None = None
-    flash_attention: bool | None = None
-    layers_offloaded: int | None = None
-    layers_total: int | None = None
-    prompt_cache_limit: float | None = None
-    requested_context: int | None = None  # only when it was clamped
-    trained_context: int | None = None
-    refused_cache_type: str | None = None
-    parallel_forced: bool | None = None
-    context_reduced: bool | None = None
-    gpu_failed: bool | None = None
-    has_draft: bool | None = None
-    draft_tokens: int | None = None
-
-    def updated(self, newer: "RunnerFacts") -> "RunnerFacts":
-        merged: list[Any] = [old if new is None else new for old, new in zip(self, newer, strict=True)]
-        return RunnerFacts(*merged)
-
-    @property
-    def context(self) -> int | None:
-        """Per slot, and unpadded where that is known."""
-        if self.total_context and self.parallel:
-            return self.total_context // self.parallel
-        return self.slot_cells or (self.n_ctx // self.parallel if self.n_ctx and self.parallel else None)
-
-    @property
-    def allocated_context(self) -> int | None:
-        return self.n_ctx or self.total_context
-
-
 class LoadForetold(NamedTuple):
     """A line that can come before the one that starts its load."""
 
@@ -153,15 +101,6 @@ class LoadRegistered(NamedTuple):
 class LoadNamed(NamedTuple):
     model: str
     weights: str | None
-
-
-class LoadTrouble(NamedTuple):
-    """A cause of failure. A load can survive one that is not fatal."""
-
-    reason: Failure
-    fatal: bool
-    needed: int | None = None
-    available: int | None = None
 
 
 class LoadFailed(NamedTuple):
@@ -257,10 +196,12 @@ PromptEvent = (
 )
 
 
-# Requests
+# The access log
 
 
-class Requests(NamedTuple):
+class Answered(NamedTuple):
+    """The access lines of one route and status."""
+
     route: str
     code: str
     seconds: list[float]  # ascending
@@ -274,7 +215,7 @@ class ClientGaveUp(NamedTuple):
     seconds: float
 
 
-RequestEvent = Requests | QueueFull | ClientGaveUp
+AccessEvent = Answered | QueueFull | ClientGaveUp
 
 
 # Kills
@@ -314,5 +255,5 @@ class UnitFailed(NamedTuple):
 
 KillEvent = OomReportBegan | ProcessKilled | GroupDoomed | UnitKilled | UnitFailed
 
-Event = ServerEvent | LoadEvent | PromptEvent | RequestEvent | KillEvent
+Event = ServerEvent | LoadEvent | PromptEvent | AccessEvent | KillEvent
 Timed = tuple[float | None, Event]

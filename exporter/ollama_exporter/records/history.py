@@ -1,12 +1,13 @@
-"""Recent events one by one, for people to read. Like a snapshot it never changes, and None is unknown."""
+"""Recent events one by one, for people to read."""
 
 from collections.abc import Mapping
 from enum import StrEnum, auto
+from types import MappingProxyType
 from typing import NamedTuple
 
-from ollama_exporter.records.events import Failure, Killer, LoadTrouble, RunnerFacts
-from ollama_exporter.records.snapshot import Cut
-from ollama_exporter.sizing.forecast import Forecast
+from ollama_exporter.records.events import Killer
+from ollama_exporter.records.request import Request
+from ollama_exporter.records.runner import Runner, RunnerFacts
 
 
 class Trouble(StrEnum):
@@ -38,23 +39,7 @@ class Occurrences(NamedTuple):
         )
 
 
-class PastLoad(NamedTuple):
-    time: float | None
-    model: str | None
-    facts: RunnerFacts
-    weights: Mapping[str, int]  # by device
-    cache: Mapping[str, int]
-    gpu_ratio: float | None
-    ignored_cache_type: str | None
-    prompt_cache: int | None
-    seconds: float | None
-    context_changed: bool
-    failure: Failure | None
-    trouble: LoadTrouble | None
-    refused: bool  # before anything was allocated
-
-
-class PastKill(NamedTuple):
+class Kill(NamedTuple):
     time: float | None
     ours: bool
     presumed: bool  # to be Ollama's, from a log that cannot prove it
@@ -62,16 +47,16 @@ class PastKill(NamedTuple):
     pid: int | None
     comm: str | None
     resident: int | None
-    load: PastLoad | None
+    runner: Runner | None
 
 
 class History(NamedTuple):
     """Lists are oldest first, and hold only the newest so many."""
 
-    loads: tuple[PastLoad, ...]
-    foretold: PastLoad  # what has been logged about a load that has not started
-    cuts: tuple[Cut, ...]
-    kills: tuple[PastKill, ...]
-    troubles: Mapping[tuple[Trouble, str], Occurrences]  # by model; on a live server, within WINDOW
-    largest_prompt_cache: int
-    forecasts: Mapping[str, Forecast]  # for models that are no longer loaded
+    runners: tuple[Runner, ...] = ()
+    unstarted: Runner = Runner(RunnerFacts())  # what has been logged about a load that has not begun
+    cuts: tuple[Request, ...] = ()
+    kills: tuple[Kill, ...] = ()
+    # By model, and on a live server only those that are current.
+    troubles: Mapping[tuple[Trouble, str], Occurrences] = MappingProxyType({})
+    largest_prompt_cache: int = 0

@@ -23,3 +23,8 @@ def weights_id(path: str) -> str:
         return f"sha256-{blob[1]}"
     # MLX runners are given the model's name instead of a file.
     return canonical(path)
+
+
+def is_name(model: str) -> bool:
+    """Where a log names no model, the digest of its weights stands in."""
+    return not model.startswith("sha256-")

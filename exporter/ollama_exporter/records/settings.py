@@ -14,7 +14,7 @@ class Engine(StrEnum):
 class Requested:
     """What an operator configured. None is unset."""
 
-    context: int
+    context: int = 0
     parallel: int | None = None
     kv_cache_type: str | None = None
     flash_attention: bool | None = None

@@ -2,20 +2,24 @@
 
 from collections.abc import Mapping
 from enum import StrEnum, auto
+from types import MappingProxyType
 from typing import NamedTuple
 
-from ollama_exporter.records.events import Failure, Killer, RunnerFacts, ServerSettings
+from ollama_exporter.records.events import DeviceFound, Killer, ServerSettings
+from ollama_exporter.records.history import History
 from ollama_exporter.records.logs import LogCount
+from ollama_exporter.records.price import Room
 from ollama_exporter.records.readings import (
     Gpu,
     Installed,
     MemoryReading,
-    PsRow,
     RunnerProcess,
     SourceState,
 )
-from ollama_exporter.records.settings import Applied
-from ollama_exporter.sizing.forecast import Forecast
+from ollama_exporter.records.request import Request
+from ollama_exporter.records.runner import Configured, Failure, Runner
+
+FILL_RATIOS = (0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 1.0)
 
 
 class Histogram(NamedTuple):
@@ -38,35 +42,14 @@ class Count(StrEnum):
     GENERATION_SECONDS = auto()
 
 
-class Cut(NamedTuple):
-    time: float | None
-    model: str | None
-    prompt: int | None
-    kept: int | None
-    context: int | None
-    needed: int | None  # the context that would have held it
-
-
 class ModelTally(NamedTuple):
     """What outlives a model's stay in memory."""
 
-    counts: Mapping[Count, float] = {}
+    counts: Mapping[Count, float] = MappingProxyType({})
     fill: Histogram | None = None
-    last_cut: Cut | None = None
+    last_cut: Request | None = None
     last_chat_cut: float | None = None
-    last_kills: Mapping[Killer, float] = {}
-
-
-class Configured(NamedTuple):
-    """The context that a request without num_ctx gets."""
-
-    tokens: int
-    source: str  # modelfile, server or default
-
-    @property
-    def origin(self) -> str:
-        origins = {"modelfile": "its Modelfile", "server": "OLLAMA_CONTEXT_LENGTH"}
-        return origins.get(self.source, "Ollama's default")
+    last_kills: Mapping[Killer, float] = MappingProxyType({})
 
 
 class Server(NamedTuple):
@@ -75,71 +58,15 @@ class Server(NamedTuple):
     default_context: Configured | None = None
     started: float | None = None
     resident: int | None = None
-    gpus: int | None = None
+    devices: tuple[DeviceFound, ...] | None = None  # the GPUs that it says it uses
     total_vram: int | None = None
-    gpu_sizes: Mapping[str, int] = {}  # by the name in the log
+    gpu_sizes: Mapping[str, int] = MappingProxyType({})  # by the name in the log
     gpu_lost: str | None = None  # the evidence
-
-    def caps_batch(self, applied: Applied) -> bool:
-        """Without flash attention CUDA gets 512 at most, and 256 on a small card, whatever the context."""
-        return not applied.flash_attention and any("cuda" in gpu for gpu in self.gpu_sizes)
-
-
-class Room(NamedTuple):
-    """What one model may take, after the reserve and after what other models hold."""
-
-    size: int
-    on_gpu: bool
-
-
-class LoadedModel(NamedTuple):
-    listed: PsRow
-    facts: RunnerFacts
-    context: int | None
-    trained_context: int | None
-    configured: Configured | None
-    applied: Applied | None
-    ignored_cache_type: str | None
-    parallel_forced: bool | None
-    weights: Mapping[str, int]  # by device, from the log
-    cache: Mapping[str, int]
-    gpu_ratio: float | None
-    forecast: Forecast | None
-    unsized: str | None  # why there is no forecast
-    exact: bool
-    room: Room | None
-    fit: int | None
-    runner_up: bool | None
-    process: RunnerProcess | None
-    faults_per_second: float | None
-    gpu_memory: Mapping[str, int]
-    prompt_cache: int | None
-    prompt_cache_limit: float | None
-    stuck: bool | None
+    default_prompt_cache: float | None = None
 
     @property
-    def name(self) -> str:
-        return self.listed.name
-
-    @property
-    def weights_bytes(self) -> int | None:
-        """As logged, or else as on disk."""
-        return sum(self.weights.values()) or (self.forecast.weights if self.forecast else None)
-
-    @property
-    def cache_bytes(self) -> int | None:
-        """As logged, or else as expected."""
-        return sum(self.cache.values()) or (self.forecast.cache_bytes if self.forecast else None)
-
-    @property
-    def overridden(self) -> bool:
-        return bool(self.context and self.configured and self.context != self.configured.tokens)
-
-    @property
-    def chosen_by(self) -> str | None:
-        if not self.context or not self.configured:
-            return None
-        return "request" if self.overridden else self.configured.source
+    def gpus(self) -> int | None:
+        return None if self.devices is None else len(self.devices)
 
 
 class Visible(NamedTuple):
@@ -180,29 +107,30 @@ class Override(NamedTuple):
 
 
 class ProxyTally(NamedTuple):
-    routes: Mapping[tuple[str, str], ProxiedRoute] = {}  # by model and route
-    overrides: Mapping[str, Mapping[str, Override]] = {}  # by model, then client
+    routes: Mapping[tuple[str, str], ProxiedRoute] = MappingProxyType({})  # by model and route
+    overrides: Mapping[str, Mapping[str, Override]] = MappingProxyType({})  # by model, then client
 
-    def clients_behind(self, model: LoadedModel) -> list[str]:
+    def clients_behind(self, model: Runner) -> list[str]:
         """The clients whose num_ctx explains the context that a model has now, the latest first."""
-        asked = sorted(self.overrides.get(model.name, {}).items(), key=lambda item: -item[1].time)
+        asked = sorted(self.overrides.get(model.label, {}).items(), key=lambda item: -item[1].time)
         return [
             client
             for client, (_, tokens, _) in asked
-            if tokens and model.context in (tokens, min(tokens, model.trained_context or tokens))
+            if tokens and model.context in (tokens, min(tokens, model.facts.trained_context or tokens))
         ]
 
 
 class Snapshot(NamedTuple):
+    now: float | None  # None for a saved log, all of which counts
+    unit: str
     polled: float | None
     up: bool | None
     server: Server
     installed: tuple[Installed, ...]
-    models: tuple[LoadedModel, ...]
+    loaded: tuple[Runner, ...]
     orphans: tuple[RunnerProcess, ...] | None
     memory: MemoryReading | None
     gpus: tuple[Gpu, ...]
-    room: Room | None  # for a model that is not loaded
     visible: Visible
     tallies: Mapping[str, ModelTally]
     kills: Mapping[tuple[bool, Killer], int]  # by whether the victim was Ollama's
@@ -214,4 +142,16 @@ class Snapshot(NamedTuple):
     request_durations: Mapping[str, Histogram]
     sources: tuple[SourceState, ...]
     log_counts: Mapping[str, LogCount]
-    proxy: ProxyTally = ProxyTally()  # empty while the proxy is off
+    proxy: ProxyTally  # empty while the proxy is off
+    history: History  # empty unless it was asked for
+    room: Room | None = None  # for a model that is not loaded
+
+    def runner(self, model: str | None) -> Runner | None:
+        """The one that serves a model, or else the last that did."""
+        runners = (*self.loaded, *reversed(self.history.runners))
+        return next((runner for runner in runners if model and runner.identity == model), None)
+
+    def requester(self, runner: Runner) -> str:
+        """Who chose its context. Only the proxy sees which client it was."""
+        clients = [client for client in self.proxy.clients_behind(runner) if client != "other"]
+        return f"a request from {clients[0]}" if clients else "a request"

@@ -69,3 +69,7 @@ def format_duration(seconds: float) -> str:
 def printable(text: str) -> str:
     """Outside text with its control characters replaced, so that it cannot drive a terminal."""
     return "".join(char if char.isprintable() else "\N{REPLACEMENT CHARACTER}" for char in text)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

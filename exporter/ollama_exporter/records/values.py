@@ -2,7 +2,7 @@
 
 import re
 
-from ollama_exporter.records.events import HOST
+from ollama_exporter.records.runner import HOST
 from ollama_exporter.records.units import parse_bytes
 
 _HOST_BUFFER = re.compile(r"CPU\w*|\w+_Host|AMX|BLAS")

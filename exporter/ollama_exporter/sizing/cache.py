@@ -7,7 +7,7 @@ from ollama_exporter.sizing.architectures import rules_of
 from ollama_exporter.sizing.settings import BLOCK, BLOCK_BYTES
 
 _EXACT_FROM: Version = (0, 13, 2)
-_PADDING = 256
+PADDING = 256
 _F32 = 4
 
 # Ollama's engine allocates checkpoints of the recurrent state beside the live copy.
@@ -65,11 +65,11 @@ def cells(model: Model, applied: Applied) -> tuple[int, int]:
     context, slots = applied.context, applied.parallel
     limit = _window_limit(model, applied)
     if applied.engine is Engine.OLLAMA:
-        step = _PADDING if rules_of(model).engine_pads else 1
-        full = _round_up(slots * context, step)
-        return full, full if limit >= context else _round_up(slots * limit + applied.batch, step)
-    per_slot = _round_up(_round_up(slots * context, _PADDING) // slots, _PADDING)
-    return _streams(model, applied) * per_slot, slots * _round_up(min(per_slot, limit), _PADDING)
+        step = PADDING if rules_of(model).engine_pads else 1
+        full = round_up(slots * context, step)
+        return full, full if limit >= context else round_up(slots * limit + applied.batch, step)
+    per_slot = round_up(round_up(slots * context, PADDING) // slots, PADDING)
+    return _streams(model, applied) * per_slot, slots * round_up(min(per_slot, limit), PADDING)
 
 
 def _window_limit(model: Model, applied: Applied) -> int:
@@ -107,5 +107,5 @@ def _stored(elements: int, applied: Applied) -> int:
     return elements * BLOCK_BYTES.get(applied.kv_cache_type, BLOCK_BYTES["f16"]) // BLOCK
 
 
-def _round_up(number: int, step: int) -> int:
+def round_up(number: int, step: int) -> int:
     return -(-number // step) * step

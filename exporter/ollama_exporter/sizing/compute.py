@@ -1,7 +1,5 @@
 """The memory that a runner needs beside its weights and cache. An estimate: see docs/sizing.md."""
 
-from functools import lru_cache
-
 from ollama_exporter.records.model import Model
 from ollama_exporter.records.settings import Applied, Engine
 from ollama_exporter.records.units import MIB
@@ -14,7 +12,6 @@ _PROCESS = {Engine.OLLAMA: 96 * MIB, Engine.LLAMA_CPP: 96 * MIB, Engine.LLAMA_SE
 _MASK = _F32 + _F16  # built as f32, then converted
 
 
-@lru_cache(maxsize=2048)
 def total_bytes(model: Model, version: Version, applied: Applied, weights: int) -> int:
     """Weights, caches, compute buffers and the runner process itself."""
     draft = cells(model, applied)[0] * model.layers.draft_width * _F16 if applied.draft else 0

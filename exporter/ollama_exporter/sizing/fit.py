@@ -42,3 +42,9 @@ def safe_prompt_cache_mib(available: int, held: int, runners: int) -> int:
     `held` is what the caches hold now, and so is missing from `available`.
     """
     return max(available + held - SYSTEM_RESERVE, 0) // max(runners, 1) // MIB
+
+
+def needed_context(prompt: int, trained: int | None) -> int:
+    """The next power of two, which leaves room for a reply, or the trained length if that is enough."""
+    needed = 1 << prompt.bit_length()
+    return min(needed, trained) if trained and trained > prompt else needed

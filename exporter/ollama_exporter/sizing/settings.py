@@ -2,7 +2,10 @@
 
 from ollama_exporter.records import versions
 from ollama_exporter.records.model import Model
+from ollama_exporter.records.readings import ModelInfo
+from ollama_exporter.records.runner import Configured
 from ollama_exporter.records.settings import Applied, Engine, Requested
+from ollama_exporter.records.snapshot import Server
 from ollama_exporter.records.units import GIB
 from ollama_exporter.records.versions import Version
 from ollama_exporter.sizing.architectures import rules_of
@@ -118,3 +121,14 @@ def _automatic_batch(model: Model, context: int, parallel: int) -> int:
     if model.embedding:
         return min(_EMBEDDING_BATCH, context)
     return next(batch for cells, batch in _BATCH_BY_CELLS if context * parallel > cells)
+
+
+def configured_context(info: ModelInfo, server: Server) -> Configured | None:
+    """What a request without num_ctx gets, after Ollama's floor and the trained length."""
+    configured = Configured(info.num_ctx, "modelfile") if info.num_ctx else server.default_context
+    if not configured:
+        return None
+    version = versions.parse_version(server.version)
+    tokens = max(configured.tokens, minimum_context(info.model, version, server.total_vram))
+    ceiling = info.model.trained_context if version >= versions.CLAMPS_CONTEXT else None
+    return configured._replace(tokens=min(tokens, ceiling or tokens))

@@ -12,8 +12,7 @@ from ollama_exporter.records.names import canonical, weights_id
 from ollama_exporter.records.readings import ApiReading, Installed, ModelInfo, PsRow
 from ollama_exporter.records.times import iso_time
 from ollama_exporter.records.units import printable
-from ollama_exporter.sizing import needs_arrays
-from ollama_exporter.sizing.model import read_model
+from ollama_exporter.sizing.model import needs_arrays, read_model
 from ollama_exporter.sources.client import Client, RefusedError
 from ollama_exporter.sources.vocabulary import without_vocabulary
 

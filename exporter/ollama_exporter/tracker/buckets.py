@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from ollama_exporter.records.snapshot import Histogram
 
-FILL_RATIOS = (0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 1.0)
 LOAD_SECONDS = (0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
 REQUEST_SECONDS = (0.01, 0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0)
 

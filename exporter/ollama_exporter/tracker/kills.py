@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from ollama_exporter.records import events as ev
-from ollama_exporter.records.history import PastKill
-from ollama_exporter.tracker.ledger import Ledger
-from ollama_exporter.tracker.load import Load
-from ollama_exporter.tracker.loads import Loads
-from ollama_exporter.tracker.moment import Moment
+from ollama_exporter.records.history import Kill
+from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.runners import Runners
+from ollama_exporter.tracker.tallies import Tallies
 from ollama_exporter.tracker.victims import Verdict, Victims
+from ollama_exporter.tracker.when import When
 
 NOTICE_WAIT = 2.0  # seconds that systemd's notice waits for the kernel's report, which says more
 _SAME_INCIDENT = 15.0
@@ -22,12 +22,12 @@ _BY_THE_KERNEL = (ev.Killer.KERNEL, ev.Killer.CGROUP)
 
 
 @dataclass(eq=False, slots=True)
-class Kill:
-    at: Moment
+class KillState:
+    at: When
     verdict: Verdict
     killer: ev.Killer
     victim: ev.ProcessKilled | None = None
-    load: Load | None = None
+    runner: RunnerState | None = None
     noticed: bool = False  # systemd has reported it
     confirmed: bool = False  # so has the killer itself
     unit_failed: bool = False
@@ -37,50 +37,53 @@ class Kill:
     def ours(self) -> bool:
         return self.verdict is not Verdict.OTHER
 
-    def frozen(self, loads: Loads) -> PastKill:
+    def frozen(self, runners: Runners) -> Kill:
         pid, comm, resident = (v.pid, v.comm, v.resident) if (v := self.victim) else (None, None, None)
-        presumed, load = self.verdict is Verdict.PRESUMED, loads.frozen(self.load) if self.load else None
-        return PastKill(self.at.time, self.ours, presumed, self.killer, pid, comm, resident, load)
+        presumed, runner = (
+            self.verdict is Verdict.PRESUMED,
+            runners.frozen(self.runner) if self.runner else None,
+        )
+        return Kill(self.at.time, self.ours, presumed, self.killer, pid, comm, resident, runner)
 
 
 class Kills:
     def __init__(
-        self, moment: Moment, ledger: Ledger, loads: Loads, victims: Victims, remembered: int, saved_log: bool
+        self, tallies: Tallies, runners: Runners, victims: Victims, remembered: int, saved_log: bool
     ) -> None:
-        self._moment, self._ledger, self._loads, self._victims = moment, ledger, loads, victims
+        self._tallies, self._runners, self._victims = tallies, runners, victims
         self._saved_log = saved_log
         self._report_killer: ev.Killer | None = None
-        self._first_victim: Kill | None = None
+        self._first_victim: KillState | None = None
         self._group: str | None = None
-        self._undecided: deque[tuple[Kill, list[Load]]] = deque(maxlen=_LOOK_BACK)
-        self.waiting: list[Kill] = []
-        self.history: deque[Kill] = deque(maxlen=remembered)
+        self._undecided: deque[tuple[KillState, list[RunnerState]]] = deque(maxlen=_LOOK_BACK)
+        self.waiting: list[KillState] = []
+        self.history: deque[KillState] = deque(maxlen=remembered)
         self.counts: Counter[tuple[bool, ev.Killer]] = Counter()
-        loads.on_end = self._load_ended
+        runners.on_end = self._load_ended
 
-    def apply(self, event: ev.KillEvent) -> None:
+    def apply(self, event: ev.KillEvent, at: When) -> None:
         match event:
             case ev.OomReportBegan(killer):
                 self._report_killer, self._group = killer, None
             case ev.GroupDoomed(cgroup):
                 self._group = cgroup
             case ev.ProcessKilled():
-                self._process_killed(event)
+                self._process_killed(event, at)
             case ev.UnitKilled():
-                self._unit_killed(event)
+                self._unit_killed(event, at)
             case ev.UnitFailed(unit):
-                self._unit_failed(unit)
+                self._unit_failed(unit, at)
 
     def settle(self, seen_before: float) -> None:
         """Counts the notices that no report has followed."""
         while self.waiting and self.waiting[0].seen < seen_before:
             self._count(self.waiting.pop(0))
 
-    def _process_killed(self, victim: ev.ProcessKilled) -> None:
+    def _process_killed(self, victim: ev.ProcessKilled, at: When) -> None:
         first = self._first_victim
-        if victim.cgroup or not first or not self._near(first, _SAME_INCIDENT):
+        if victim.cgroup or not first or not self._near(first, _SAME_INCIDENT, at):
             self._group = None
-        if known := next((kill for kill in self._recent() if self._is_same_process(kill, victim)), None):
+        if known := next((kill for kill in self._recent() if self._is_same_process(kill, victim, at)), None):
             known.victim = victim._replace(
                 resident=victim.resident or (known.victim and known.victim.resident)
             )
@@ -91,23 +94,23 @@ class Kills:
 
         victim = victim._replace(cgroup=victim.cgroup or self._group)
         killer = victim.killer or self._report_killer or ev.Killer.KERNEL
-        verdict = self._victims.judge(victim, self._moment.time, loading=self._loading() is not None)
-        kill = Kill(self._now(), verdict, killer, victim, confirmed=True)
+        verdict = self._victims.judge(victim, at.time, loading=self._loading(at) is not None)
+        kill = KillState(at, verdict, killer, victim, confirmed=True)
         if not self._group:
             self._first_victim = kill
-        if kill.ours and killer in _BY_THE_KERNEL and self._takes_over_notice(kill):
+        if kill.ours and killer in _BY_THE_KERNEL and self._takes_over_notice(kill, at):
             return
-        self._blame(kill)
+        self._blame(kill, at)
         self._count(kill)
 
-    def _takes_over_notice(self, kill: Kill) -> bool:
+    def _takes_over_notice(self, kill: KillState, at: When) -> bool:
         """True if systemd's notice of this kill came first and has been counted."""
         self.settle(time.monotonic() - NOTICE_WAIT)
         for notice in (*self.waiting, *self._recent()):
             if (
                 notice.killer in _BY_THE_KERNEL
                 and not notice.confirmed
-                and self._near(notice, _SAME_INCIDENT)
+                and self._near(notice, _SAME_INCIDENT, at)
             ):
                 if notice in self.waiting:
                     self.waiting.remove(notice)
@@ -117,18 +120,16 @@ class Kills:
                 return True
         return False
 
-    def _unit_killed(self, event: ev.UnitKilled) -> None:
+    def _unit_killed(self, event: ev.UnitKilled, at: When) -> None:
         ours = self._victims.holds_ollama(event.unit) or self._victims.is_above_ollama(event.unit)
         if event.by_systemd and not ours:
             return  # Slices repeat the notices of their units.
         verdict = Verdict.OURS if ours else Verdict.OTHER
-        kill = Kill(
-            self._now(), verdict, event.killer, noticed=event.by_systemd, confirmed=not event.by_systemd
-        )
-        if ours and (known := next((k for k in self._recent() if self._is_same_incident(k, kill)), None)):
+        kill = KillState(at, verdict, event.killer, noticed=event.by_systemd, confirmed=not event.by_systemd)
+        if ours and (known := next((k for k in self._recent() if self._is_same_incident(k, kill, at)), None)):
             known.noticed, known.confirmed = known.noticed or kill.noticed, known.confirmed or kill.confirmed
             return
-        self._blame(kill)
+        self._blame(kill, at)
         if event.killer is ev.Killer.OOMD:
             self._count(kill)
         else:
@@ -136,103 +137,100 @@ class Kills:
             if len(self.waiting) > _LOOK_BACK:
                 self._count(self.waiting.pop(0))
 
-    def _unit_failed(self, unit: str) -> None:
+    def _unit_failed(self, unit: str, at: When) -> None:
         """The last resort, for a systemd that words its notice in a way we do not know."""
         if not self._victims.holds_ollama(unit):
             return
-        if not self._causes():
-            self._unit_killed(ev.UnitKilled(unit, ev.Killer.KERNEL, by_systemd=True))
-        for kill in self._causes():
+        if not self._causes(at):
+            self._unit_killed(ev.UnitKilled(unit, ev.Killer.KERNEL, by_systemd=True), at)
+        for kill in self._causes(at):
             kill.unit_failed = True
 
-    def _causes(self) -> list[Kill]:
+    def _causes(self, at: When) -> list[KillState]:
         kills = (kill for kill in (*self.waiting, *self._recent()) if kill.ours and not kill.unit_failed)
-        return [kill for kill in kills if self._near(kill, _STOP_TIMEOUT)]
+        return [kill for kill in kills if self._near(kill, _STOP_TIMEOUT, at)]
 
-    def _is_same_incident(self, known: Kill, notice: Kill) -> bool:
+    def _is_same_incident(self, known: KillState, notice: KillState, at: When) -> bool:
         by_oomd = notice.killer is ev.Killer.OOMD
         same_killer = known.killer is ev.Killer.OOMD if by_oomd else known.killer in _BY_THE_KERNEL
-        if not known.ours or not same_killer or not self._near(known, _SAME_INCIDENT):
+        if not known.ours or not same_killer or not self._near(known, _SAME_INCIDENT, at):
             return False
         if not notice.noticed:
             return not known.confirmed
         # systemd's notices do not match kills one to one, so where times tell, any number belong.
-        timed = self._gap(known) is not None and not by_oomd
+        timed = self._gap(known, at) is not None and not by_oomd
         return known.confirmed and (timed or not known.noticed)
 
-    def _is_same_process(self, known: Kill, victim: ev.ProcessKilled) -> bool:
+    def _is_same_process(self, known: KillState, victim: ev.ProcessKilled, at: When) -> bool:
         if not known.victim or (known.victim.pid, known.victim.comm) != (victim.pid, victim.comm):
             return False
         # The summary opens a report, so a later one is about a new process with an old PID.
-        opens_report = victim.cgroup and known.at.log == self._moment.log and known.killer in _BY_THE_KERNEL
-        return self._near(known, 1 if opens_report else _SAME_PROCESS)
+        opens_report = victim.cgroup and known.at.log == at.log and known.killer in _BY_THE_KERNEL
+        return self._near(known, 1 if opens_report else _SAME_PROCESS, at)
 
-    def _recent(self) -> list[Kill]:
+    def _recent(self) -> list[KillState]:
         return list(islice(reversed(self.history), _LOOK_BACK))
 
-    def _gap(self, kill: Kill) -> float | None:
+    def _gap(self, kill: KillState, at: When) -> float | None:
         # Two saved logs may have their clocks in different zones.
-        comparable = kill.at.log == self._moment.log or not self._saved_log
-        now = self._moment.exact
+        comparable = kill.at.log == at.log or not self._saved_log
+        now = at.exact
         return abs(now - kill.at.exact) if comparable and now and kill.at.exact else None
 
-    def _near(self, kill: Kill, seconds: float) -> bool:
-        return (self._gap(kill) or 0) < seconds
+    def _near(self, kill: KillState, seconds: float, at: When) -> bool:
+        return (self._gap(kill, at) or 0) < seconds
 
-    def _now(self) -> Moment:
-        return Moment(self._moment.log, self._moment.counted, self._moment.exact, self._moment.time)
-
-    def _loading(self) -> Load | None:
+    def _loading(self, at: When) -> RunnerState | None:
         """The load that was under way at the time. Its failure can be logged before the kill is."""
-        now = self._moment.exact
-        for load in self._loads.recent():
-            if not self._is_comparable(load):
+        now = at.exact
+        for runner in self._runners.recent():
+            if not self._is_comparable(runner, at):
                 break
-            if now and load.started and load.started > now + 1:
+            if now and runner.started and runner.started > now + 1:
                 continue
-            if load is self._loads.open:
-                return None if load.failure else load
-            recent = not now or not load.ended or now < load.ended + _SAME_INCIDENT
-            return load if recent and not load.finished and not load.refused else None
+            if runner is self._runners.open:
+                return None if runner.failure else runner
+            recent = not now or not runner.ended or now < runner.ended + _SAME_INCIDENT
+            return runner if recent and not runner.finished and not runner.refused else None
         return None
 
-    def _is_comparable(self, load: Load) -> bool:
+    def _is_comparable(self, runner: RunnerState, at: When) -> bool:
         """An undated kill can be placed only among the loads of its own log."""
-        return bool(self._moment.exact) or load.log in (None, self._moment.log)
+        return bool(at.exact) or runner.log in (None, at.log)
 
-    def _blame(self, kill: Kill) -> None:
+    def _blame(self, kill: KillState, at: When) -> None:
         if not kill.ours:
             return
-        now = self._moment.exact
-        at_the_time = self._loads.resident_at(now) if now else self._loads.resident.values()
-        resident = list(filter(self._is_comparable, at_the_time))
-        if kill.victim and (by_pid := [load for load in resident if load.pid == kill.victim.pid]):
-            kill.load = by_pid[0]
+        now = at.exact
+        at_the_time = self._runners.resident_at(now) if now else self._runners.resident.values()
+        resident = [runner for runner in at_the_time if self._is_comparable(runner, at)]
+        if kill.victim and (by_pid := [runner for runner in resident if runner.pid == kill.victim.pid]):
+            kill.runner = by_pid[0]
             return
-        unidentified = [load for load in resident if load.pid is None]
-        if not (loading := self._loading()):
+        unidentified = [runner for runner in resident if runner.pid is None]
+        if not (loading := self._loading(at)):
             suspects = unidentified or resident
-            kill.load = suspects[0] if len(suspects) == 1 else None
+            kill.runner = suspects[0] if len(suspects) == 1 else None
             return
-        kill.load, loading.suspected = loading, True
-        if unidentified and loading is self._loads.open:
+        kill.runner, loading.suspected = loading, True
+        if unidentified and loading is self._runners.open:
             # It or an idle model: whether this load survives will tell.
             self._undecided.append((kill, unidentified))
 
-    def _load_ended(self, load: Load) -> None:
+    def _load_ended(self, runner: RunnerState) -> None:
         while self._undecided:
             kill, others = self._undecided.popleft()
-            if load.finished:
-                kill.load = others[0] if len(others) == 1 else None
+            if runner.finished:
+                kill.runner = others[0] if len(others) == 1 else None
             if kill in self.history:
                 self._stamp(kill)
 
-    def _count(self, kill: Kill) -> None:
+    def _count(self, kill: KillState) -> None:
         self.history.append(kill)
         self.counts[kill.ours, kill.killer] += kill.at.counted
         if not any(kill is undecided for undecided, _ in self._undecided):
             self._stamp(kill)
 
-    def _stamp(self, kill: Kill) -> None:
+    def _stamp(self, kill: KillState) -> None:
         if kill.ours and kill.at.time:
-            self._ledger.of(kill.load).killed(kill.killer, kill.at.time)
+            self._tallies.of(kill.runner).killed(kill.killer, kill.at.time)

@@ -1,113 +1,185 @@
-"""The loads that are known: which are resident, what they are called, and their counts."""
+"""Follows each load through its lines.
 
-import time
-from collections import Counter, deque
-from collections.abc import Callable
-from itertools import islice
+Ollama starts one runner at a time, so the lines that describe a load belong to the one that is open. But
+once it has registered a runner it starts the next, and logs `started in` for the first when that is ready.
+Where it had waited for the runner already, it then logs that line a second time.
+"""
 
-from ollama_exporter.records.events import Failure
-from ollama_exporter.records.history import PastLoad
-from ollama_exporter.records.names import UNKNOWN
-from ollama_exporter.records.snapshot import Count
-from ollama_exporter.tracker.bounded import remember
-from ollama_exporter.tracker.buckets import LOAD_SECONDS, Buckets
-from ollama_exporter.tracker.ledger import Ledger
-from ollama_exporter.tracker.load import Load, Shape
-from ollama_exporter.tracker.moment import Moment
+from ollama_exporter.records import events as ev
+from ollama_exporter.records.runner import Failure, LoadTrouble, Runner, RunnerFacts
+from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.runners import Runners
+from ollama_exporter.tracker.when import When
 
-MAX_RESIDENT = 256
-_LOOK_BACK = 200
+_NOTHING = RunnerFacts()
+_MAX_UNREADY = 16
 
 
 class Loads:
-    def __init__(self, moment: Moment, ledger: Ledger, remembered: int) -> None:
-        self._moment, self._ledger = moment, ledger
-        self._contexts: dict[str, int] = {}  # by weights: names that share them reload each other
-        self._names: dict[Shape, str] = {}
-        self.open: Load | None = None  # the one whose lines are being logged
-        self.resident: dict[str | None, Load] = {}  # by weights
-        self.history: deque[Load] = deque(maxlen=remembered)
-        self.durations = Buckets(LOAD_SECONDS)
-        self.failures: Counter[Failure] = Counter()
-        self.last_failures: dict[Failure, float] = {}
-        self.changes = 0  # grows whenever the runners may be different
-        self.on_end: Callable[[Load], None] = lambda load: None
+    def __init__(self, runners: Runners) -> None:
+        self._runners = runners
+        self._foretold = _NOTHING
+        self._unready: list[RunnerState] = []  # registered and no longer open, oldest first
+        self._echo_due = False
+        self._doubtful_echo: ev.LoadFinished | None = None
+        self._verdict_due = False
+        self._name_due: RunnerState | None = None
+        self.wanted_cache_type: str | None = None
 
-    @property
-    def loading(self) -> Load | None:
-        return self.open if self.open and not self.open.failure else None
+    def apply(self, event: ev.LoadEvent, at: When) -> None:
+        runner = self._runners.open
+        match event:
+            case RunnerFacts():
+                self._learn(event, at)
+            case ev.Buffer():
+                (runner or self._begin(_NOTHING, at)).place(event)
+            case ev.LoadForetold(facts):
+                self._foretell(facts)
+            case ev.LoadStarted(facts):
+                self._begin(facts, at).announced = True
+            case ev.LoadTried(facts) if runner:
+                runner.tried = facts
+            case ev.LoadStep.SUMMARY_ENDED if runner:
+                runner.summary_ended = True
+            case ev.LoadStep.TRIALS_ENDED if runner:
+                # llama-server's dry run prints a whole context, with empty buffers.
+                runner.buffers, runner.in_draft = {}, False
+                runner.facts = runner.facts._replace(n_ctx=None, slot_cells=None)
+            case ev.LoadFinished():
+                self._ready(event, at)
+            case ev.LoadRegistered(count):
+                self._register(count, at)
+            case ev.LoadNamed(model, weights):
+                # Without weights the line is about a load only if it comes straight after it.
+                if named := self._runners.resident.get(weights) if weights else self._name_due:
+                    self._runners.name(named, model)
+                self._name_due = None
+            case LoadTrouble():
+                self._troubled(event, at)
+            case ev.LoadFailed(reason, weights):
+                self._failed(reason, weights, at)
 
-    def recent(self) -> list[Load]:
-        """Newest first."""
-        return list(islice(reversed(self.history), _LOOK_BACK))
+    def unstarted(self) -> Runner:
+        return RunnerState(self._foretold, None).frozen()
 
-    def resident_at(self, when: float) -> list[Load]:
-        gone = (load for load in self.recent() if load.left and when < load.left)
-        return [load for load in (*self.resident.values(), *gone) if (load.started or 0) <= when + 1]
+    def server_went(self, at: When) -> None:
+        """A kill that took the server too leaves its load with no more lines."""
+        if (runner := self._runners.loading) and runner.suspected:
+            self._runners.end(runner, Failure.KILLED, at)
+            self._verdict_due = True
 
-    def admit(self, load: Load) -> None:
-        if self.resident.get(load.facts.weights) is not load:
-            self.dismiss(lambda other: other.facts.weights == load.facts.weights)
-            remember(self.resident, load.facts.weights, load, MAX_RESIDENT)
+    def abandon_all(self, at: When) -> None:
+        for runner in filter(None, (*self._unready, self._runners.loading)):
+            self._abandon(runner, at)
+        self._runners.open, self._unready = None, []
 
-    def dismiss(self, has_left: Callable[[Load], bool]) -> None:
-        for weights in [weights for weights, load in self.resident.items() if has_left(load)]:
-            self.resident.pop(weights).left = self._moment.time
+    def server_restarted(self, at: When) -> None:
+        self.abandon_all(at)
+        self._runners.dismiss(lambda runner: True, at)
+        self._runners.changes += 1
+        self._foretold, self._echo_due, self._verdict_due, self._name_due = _NOTHING, False, False, None
 
-    def adopt(self, load: Load) -> None:
-        """A model that a poll found loaded, but whose load is not in the log."""
-        self.admit(load)
-        if load.facts.weights and load.facts.context and load.facts.weights not in self._contexts:
-            remember(self._contexts, load.facts.weights, load.facts.context, MAX_RESIDENT)
+    def _abandon(self, runner: RunnerState, at: When) -> None:
+        """Ends a load of which the log says no more."""
+        cause = runner.trouble.reason if runner.trouble and not runner.announced else None
+        self._runners.end(runner, Failure.KILLED if runner.suspected else cause, at)
 
-    def finish(self, load: Load, seconds: float | None) -> None:
-        load.finished, load.seconds = True, seconds
-        self.admit(load)
-        self.end(load, None)
-        if seconds is not None and self._moment.counted:
-            self.durations.add(seconds)
-        weights, context = load.facts.weights, load.facts.context
-        if weights and context:
-            if self._contexts.get(weights, context) != context:
-                load.context_changed = True
-                self._count(load, Count.CONTEXT_CHANGES)
-            remember(self._contexts, weights, context, MAX_RESIDENT)
+    def _begin(self, facts: RunnerFacts, at: When) -> RunnerState:
+        runners = self._runners
+        if (previous := runners.loading) and previous.registered:
+            self._unready.append(previous)
+            runners.admit(previous, at)
+        elif previous:
+            self._abandon(previous, at)
+        oldest = self._unready[:-_MAX_UNREADY]
+        self._give_up(
+            [runner for runner in self._unready if runner in oldest or runner.facts.weights == facts.weights],
+            at,
+        )
+        runners.dismiss(lambda runner: runner.facts.weights == facts.weights, at)
 
-    def end(self, load: Load, failure: Failure | None) -> None:
-        load.failure, load.ended, load.changed_at = failure, self._moment.time, time.monotonic()
-        self.changes += 1
-        if failure:
-            load.facts = load.tried.updated(load.facts)
-            self.dismiss(lambda other: other is load)
-            self.failures[failure] += self._moment.counted
-            if load.ended:
-                self.last_failures[failure] = load.ended
-        if not load.refused:
-            self._count(load, Count.LOADS)
-        self.on_end(load)
+        runners.open = runner = RunnerState(self._foretold.updated(facts), at.time, at.log)
+        runner.wanted_cache_type = self.wanted_cache_type
+        runners.history.append(runner)
+        self._foretold, self._doubtful_echo, self._verdict_due, self._name_due = _NOTHING, None, False, None
+        return runner
 
-    def name(self, load: Load, model: str) -> None:
-        load.model = model
-        if load.shape:
-            remember(self._names, load.shape._replace(context=None), model, 2 * MAX_RESIDENT)
-            self.name_shape(load.shape, model)
+    def _give_up(self, unready: list[RunnerState], at: When) -> None:
+        for runner in unready:
+            self._unready.remove(runner)
+            self._abandon(runner, at)
 
-    def name_shape(self, shape: Shape, model: str | None) -> None:
-        self._ledger.name(shape, model or UNKNOWN)
-        if model:
-            remember(self._names, shape, model, 2 * MAX_RESIDENT)
+    def _foretell(self, facts: RunnerFacts) -> None:
+        runner = self._runners.open
+        # From 0.11.5 the estimate follows the start line, which then has no settings.
+        if facts.layers_total and runner and runner.announced and not runner.facts.total_context:
+            runner.facts = runner.facts.updated(facts)
+        else:
+            self._foretold = self._foretold.updated(facts)
 
-    def last_name(self, shape: Shape | None) -> str | None:
-        """What such a load was last called, or else any load of its weights."""
-        return (self._names.get(shape) or self._names.get(shape._replace(context=None))) if shape else None
+    def _learn(self, facts: RunnerFacts, at: When) -> None:
+        runner = self._runners.open
+        if runner and (runner.announced or not runner.is_built_again_by(facts)):
+            runner.learn(facts)
+        elif facts.total_context or facts.n_ctx or facts.layers_total:
+            # The log begins in the middle of this load, or is only an extract.
+            self._begin(_NOTHING, at).learn(facts)
+        elif facts.gpu_failed:
+            self._foretell(facts)
 
-    def model_of(self, load: Load | None) -> str | None:
-        return (load.model or self.last_name(load.shape)) if load else None
+    def _ready(self, line: ev.LoadFinished, at: When) -> None:
+        runner, echo, self._echo_due = self._runners.loading, self._echo_due, False
+        if echo and not (runner and runner.has_allocated):
+            self._doubtful_echo = line
+        elif self._unready:
+            self._runners.finish(self._unready.pop(0), line.seconds, at)
+        elif runner:
+            self._runners.open, self._name_due = None, runner
+            self._runners.finish(runner, line.seconds, at)
 
-    def frozen(self, load: Load) -> PastLoad:
-        return load.frozen()._replace(model=self.model_of(load))
+    def _register(self, count: int | None, at: When) -> None:
+        runners = self._runners
+        if self._doubtful_echo and runners.loading and not runners.loading.has_allocated:
+            self._ready(self._doubtful_echo, at)  # In an extract without such lines, it was this load's own.
+        self._doubtful_echo = self._name_due = None
+        if not runners.history:
+            return
+        latest = runners.history[-1]
+        self._echo_due, latest.registered = latest.finished and not latest.registered, True
+        # Unloads are never logged, but a count of one shows that every earlier model has gone.
+        if count == 1:
+            self._give_up(list(self._unready), at)
+            runners.dismiss(lambda runner: runner is not latest, at)
 
-    def _count(self, load: Load, count: Count) -> None:
-        # A load in the backlog has nothing to count, and so needs no name.
-        if self._moment.counted:
-            self._ledger.of(load).counts[count] += 1
+    def _troubled(self, trouble: LoadTrouble, at: When) -> None:
+        runner = self._runners.open
+        # One failure prints its cause several times, but each refusal is printed once.
+        if trouble.fatal and (not runner or (trouble.needed and (runner.failure or runner.registered))):
+            self._begin(_NOTHING, at)
+        if runner := self._runners.loading:
+            runner.trouble = trouble
+            if trouble.fatal:
+                self._runners.end(runner, trouble.reason, at)
+                self._verdict_due = True
+
+    def _failed(self, reason: Failure, weights: str | None, at: When) -> None:
+        runners = self._runners
+        if self._verdict_due:
+            if runners.open:
+                runners.open.facts = RunnerFacts(weights=weights).updated(runners.open.facts)
+            runners.open, self._verdict_due = None, False
+            return
+        # The line that names no weights is the one for a runner that was registered.
+        if self._unready and not weights:
+            runner = self._unready.pop(0)
+        else:
+            is_open = runners.open and not (weights and runners.open.registered)
+            runner = (
+                runners.open if runners.open and is_open else self._begin(RunnerFacts(weights=weights), at)
+            )
+            runners.open = None
+        if runner.suspected:
+            reason = Failure.KILLED
+        elif reason is Failure.OTHER and runner.trouble:
+            reason = runner.trouble.reason
+        runners.end(runner, reason, at)

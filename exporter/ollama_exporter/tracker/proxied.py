@@ -11,13 +11,21 @@ from ollama_exporter.records.history import Trouble
 from ollama_exporter.records.names import UNKNOWN, canonical
 from ollama_exporter.records.readings import ModelInfo, Observation
 from ollama_exporter.records.routes import EMBEDDING, GENERATING
-from ollama_exporter.records.snapshot import Count, Override, ProxiedRoute, ProxyTally, Server, Usage
+from ollama_exporter.records.snapshot import (
+    FILL_RATIOS,
+    Count,
+    Override,
+    ProxiedRoute,
+    ProxyTally,
+    Server,
+    Usage,
+)
 from ollama_exporter.records.thresholds import NEARLY_FULL
-from ollama_exporter.tracker.buckets import FILL_RATIOS, Buckets
-from ollama_exporter.tracker.describe import configured_context
-from ollama_exporter.tracker.ledger import Ledger
-from ollama_exporter.tracker.moment import Moment
-from ollama_exporter.tracker.residents import Resident
+from ollama_exporter.sizing.settings import configured_context
+from ollama_exporter.tracker.bounded import frozen
+from ollama_exporter.tracker.buckets import Buckets
+from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.tallies import Tallies
 
 FIRST_TOKEN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
 
@@ -65,7 +73,7 @@ class _Route:
     def frozen(self) -> ProxiedRoute:
         first_token, fill = self.first_token.frozen(), self.fill.frozen()
         return ProxiedRoute(
-            requests=dict(self.requests),
+            requests=frozen(self.requests),
             in_flight=self.in_flight,
             stream_errors=self.stream_errors,
             usage=Usage._make(self.usage),
@@ -75,25 +83,25 @@ class _Route:
 
 
 class Proxied:
-    def __init__(self, moment: Moment, ledger: Ledger) -> None:
-        self._moment, self._ledger = moment, ledger
+    def __init__(self, tallies: Tallies) -> None:
+        self._tallies = tallies
         self._routes: dict[ProxyLabels, _Route] = {}
         self._overrides: dict[str, dict[str, Override]] = {}
         # The first prompt to a model can end before a poll has learnt the model's context.
         self._waiting: deque[_Prompt] = deque(maxlen=_MAX_WAITING)
         self._names: dict[str, str] = {}  # by their lower case
         self._infos: dict[str, ModelInfo] = {}
-        self._residents: dict[str, Resident] = {}
+        self._loaded: dict[str, RunnerState] = {}
         self._server = Server()
         self._log_shows_fill = False
         self._echoes_until = 0.0
         self.can_render = False
 
     def observe(
-        self, seen: Observation, server: Server, residents: Sequence[Resident], log_shows_fill: bool
+        self, seen: Observation, server: Server, loaded: Sequence[RunnerState], log_shows_fill: bool
     ) -> None:
         self._server, self._log_shows_fill = server, log_shows_fill
-        self._residents = {resident.listed.name: resident for resident in residents}
+        self._loaded = {runner.ps.name: runner for runner in loaded if runner.ps}
         if api := seen.api:
             models = [(m.name, m.digest) for m in api.installed] + [(m.name, m.digest) for m in api.loaded]
             self._names = {name.lower(): name for name, _ in models}
@@ -102,8 +110,8 @@ class Proxied:
                 # A build that calls itself 0.0.0 could be of any age, and an old one would generate.
                 version = versions.parse_version(api.version)
                 self.can_render = versions.RENDERS_UNTRUNCATED <= version < versions.NEWEST
-        for name, resident in self._residents.items():
-            for endpoint in EMBEDDING if resident.load.embedding else GENERATING:
+        for name, runner in self._loaded.items():
+            for endpoint in EMBEDDING if runner.embedding else GENERATING:
                 self._route(ProxyLabels(name, endpoint))
         for _ in range(len(self._waiting)):
             prompt = self._waiting.popleft()
@@ -119,7 +127,7 @@ class Proxied:
     def finished(self, labels: ProxyLabels, exchange: ProxiedRequest) -> None:
         self._routes[labels].in_flight -= 1
         labels = labels._replace(model=self._label(exchange.model, exchange.served))
-        self._ledger.named(labels.model)
+        self._tallies.named(labels.model)
         route = self._route(labels)
         route.requests[str(exchange.status)] += 1
         route.stream_errors += exchange.stream_failed
@@ -136,8 +144,8 @@ class Proxied:
     def context(self, model: str, num_ctx: int | None, polled_since: bool = False) -> int | None:
         """What a request gets. The last poll's figure will not do once clients choose their own."""
         model = self._label(model, served=True)
-        info, resident = self._infos.get(model), self._residents.get(model)
-        facts = resident.load.facts if resident else None
+        info, runner = self._infos.get(model), self._loaded.get(model)
+        facts = runner.facts if runner else None
         if info and (num_ctx or not (facts and facts.context_reduced)):
             asked = info._replace(num_ctx=num_ctx or info.num_ctx)
             if configured := configured_context(asked, self._server):
@@ -162,15 +170,15 @@ class Proxied:
     def dropped_history(self, model: str, context: int | None) -> None:
         self.expect_echoes()
         model = self._label(model, served=True)
-        tally = self._ledger.named(model)
+        tally = self._tallies.named(model)
         tally.counts[Count.CHAT_CUTS] += 1
         tally.chat_cut(time.time())
         self._note(model, Trouble.CHAT_CUT, 0, context)
 
     def frozen(self) -> ProxyTally:
         return ProxyTally(
-            routes={labels: route.frozen() for labels, route in sorted(self._routes.items())},
-            overrides={model: dict(clients) for model, clients in self._overrides.items()},
+            routes=frozen({labels: route.frozen() for labels, route in sorted(self._routes.items())}),
+            overrides=frozen({model: frozen(clients) for model, clients in self._overrides.items()}),
         )
 
     def _label(self, model: str | None, served: bool) -> str:
@@ -207,16 +215,14 @@ class Proxied:
         return bool(context)
 
     def _note(self, model: str, trouble: Trouble, tokens: int, context: int | None) -> None:
-        in_the_log, self._moment.time = self._moment.time, time.time()
-        self._ledger.note(self._ledger.named(model), trouble, tokens, context)
-        self._moment.time = in_the_log
+        self._tallies.note(self._tallies.named(model), trouble, time.time(), tokens, context)
 
     def _forget(self, polled: float) -> None:
         """Series go when the ledger forgets their model, and a requested context when its model unloads."""
-        keeps = self._ledger.remembers
+        keeps = self._tallies.remembers
         self._routes = {f: route for f, route in self._routes.items() if route.in_flight or keeps(f.model)}
         self._overrides = {model: clients for model, clients in self._overrides.items() if keeps(model)}
         for model, clients in self._overrides.items():
             for client, override in clients.items():
-                if model not in self._residents and override.time < polled:
+                if model not in self._loaded and override.time < polled:
                     clients[client] = override._replace(tokens=None)

@@ -2,22 +2,24 @@
 
 from collections.abc import Sequence
 
-from ollama_exporter import sizing
 from ollama_exporter.grammar.settings import from_environment
 from ollama_exporter.records import events as ev
 from ollama_exporter.records import versions
 from ollama_exporter.records.readings import Gpu, Observation
-from ollama_exporter.records.snapshot import Configured, Server
-from ollama_exporter.tracker.load import Load
-from ollama_exporter.tracker.moment import Moment
+from ollama_exporter.records.runner import Configured
+from ollama_exporter.records.snapshot import Server
+from ollama_exporter.sizing.fit import DEFAULT_PROMPT_CACHE
+from ollama_exporter.sizing.settings import default_context
+from ollama_exporter.tracker.bounded import frozen
+from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.when import When
 
 GPU_MEMORY = 7 * 86400  # seconds after which a GPU that has gone is taken to have been removed
 _MAX_DEVICES = 64
 
 
 class ServerLog:
-    def __init__(self, moment: Moment) -> None:
-        self._moment = moment
+    def __init__(self) -> None:
         self._had_gpus_until: float | None = None
         self._had_gpus = 0
         self._starting = False
@@ -32,14 +34,14 @@ class ServerLog:
     def gpus(self) -> list[ev.DeviceFound] | None:
         return [device for device in self._devices if device.library != "cpu"] if self._devices else None
 
-    def apply(self, event: ev.ServerEvent) -> bool:
+    def apply(self, event: ev.ServerEvent, at: When) -> bool:
         """True if this is the first line of a new server."""
         # The settings are logged just before `Listening on`, but an extract may have only one of them.
         restarted = isinstance(event, ev.ServerSettings) or (
             isinstance(event, ev.ServerStarted) and not self._starting
         )
         if restarted:
-            self._forget()
+            self._forget(at)
         match event:
             case ev.ServerSettings():
                 self.settings, self._starting = event, True
@@ -53,10 +55,10 @@ class ServerLog:
                 self._discovery_timed_out = True
         return restarted
 
-    def describe(self, seen: Observation | None, last_load: Load | None) -> Server:
+    def describe(self, seen: Observation | None, last_load: RunnerState | None) -> Server:
         process = seen.processes.server if seen and seen.processes else None
         version = (seen.api.version if seen and seen.api else None) or self._version
-        settings = self.settings
+        settings, prompt_cache = self.settings, None
         if process and process.environment is not None:
             own = from_environment(process.environment)
             # The log has neither the prompt cache's limit nor an explicit "flash attention off".
@@ -64,6 +66,7 @@ class ServerLog:
             settings = (settings or own)._replace(
                 flash_attention=flash_attention, prompt_cache_limit=own.prompt_cache_limit
             )
+            prompt_cache = DEFAULT_PROMPT_CACHE if own.prompt_cache_limit is None else own.prompt_cache_limit
         host_gpus = [gpu for gpu in (seen and seen.gpus) or () if not gpu.integrated]
         gpus = self.gpus
         overhead = settings.gpu_overhead if settings else 0
@@ -76,18 +79,21 @@ class ServerLog:
             default_context=self._default(version, settings, vram),
             started=process.started if process else self._started,
             resident=process.resident if process else None,
-            gpus=None if gpus is None else len(gpus),
+            devices=None if gpus is None else tuple(gpus),
             total_vram=vram,
-            gpu_sizes={f"{gpu.library}{n}": gpu.total for n, gpu in enumerate(gpus or ()) if gpu.total},
+            gpu_sizes=frozen(
+                {f"{gpu.library}{n}": gpu.total for n, gpu in enumerate(gpus or ()) if gpu.total}
+            ),
+            default_prompt_cache=prompt_cache,
             gpu_lost=None
             if settings and settings.gpus_hidden
             else self._gpu_lost(seen, host_gpus, last_load),
         )
 
-    def _forget(self) -> None:
+    def _forget(self, at: When) -> None:
         if gpus := self.gpus:
-            self._had_gpus, self._had_gpus_until = len(gpus), self._moment.time
-        self._started, self._discovery_timed_out, self._devices = self._moment.time, False, []
+            self._had_gpus, self._had_gpus_until = len(gpus), at.time
+        self._started, self._discovery_timed_out, self._devices = at.time, False, []
         self._version = self._default_context = self.settings = None
 
     def _default(
@@ -96,14 +102,16 @@ class ServerLog:
         if not settings:
             return None
         release = versions.parse_version(version)
-        default = self._default_context or sizing.default_context(release, vram)
+        default = self._default_context or default_context(release, vram)
         # Older servers log their built-in default as if the variable had been set to it.
         is_builtin = release < versions.DEFAULT_CONTEXT_BY_VRAM and settings.context == default
         if settings.context and not is_builtin:
             return Configured(settings.context, "server")
         return Configured(default, "default") if default else None
 
-    def _gpu_lost(self, seen: Observation | None, host_gpus: Sequence[Gpu], load: Load | None) -> str | None:
+    def _gpu_lost(
+        self, seen: Observation | None, host_gpus: Sequence[Gpu], runner: RunnerState | None
+    ) -> str | None:
         if self.gpus == []:
             since = seen.time - self._had_gpus_until if seen and self._had_gpus_until else 0
             if self._had_gpus and since < GPU_MEMORY:
@@ -112,9 +120,9 @@ class ServerLog:
                 return f"this host has a GPU ({host_gpus[0].id}), but Ollama found none when it started"
             if self._discovery_timed_out:
                 return "GPU discovery timed out when Ollama started, and it went on with the CPU alone"
-        elif load and load.gpu_ratio == 0 and (offloaded := load.facts.layers_offloaded):
-            claim = f"{offloaded}/{load.facts.layers_total} layers offloaded"
+        elif runner and runner.gpu_ratio == 0 and (offloaded := runner.facts.layers_offloaded):
+            claim = f"{offloaded}/{runner.facts.layers_total} layers offloaded"
             return f"the last load says {claim}, but all its buffers are in host memory"
-        elif load and load.gpu_ratio == 0 and load.facts.gpu_failed and self.gpus:
+        elif runner and runner.gpu_ratio == 0 and runner.facts.gpu_failed and self.gpus:
             return "the GPU failed to initialise in the last load, which ran on the CPU alone"
         return None

@@ -1,6 +1,5 @@
 """The status page: a snapshot, for someone who has no Prometheus yet."""
 
-import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,9 +7,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ollama_exporter import __version__
 from ollama_exporter.findings import blind_spots, examine
-from ollama_exporter.findings.case import Case, identity, title
+from ollama_exporter.findings.finding import title, when
 from ollama_exporter.records.history import History
-from ollama_exporter.records.snapshot import Count, LoadedModel, ModelTally, Snapshot
+from ollama_exporter.records.runner import Runner
+from ollama_exporter.records.snapshot import Count, ModelTally, Snapshot
 from ollama_exporter.records.units import format_bytes, format_duration, format_tokens
 from ollama_exporter.web.page_charts import context_bar, curve, memory_bar
 
@@ -37,25 +37,25 @@ class _Event(NamedTuple):
 
 
 def _events(history: History) -> Iterator[_Event]:
-    for load in history.loads:
+    for load in history.runners:
         context = f"context {load.facts.context:,}" if load.facts.context else ""
         if load.failure:
             tone, kind, outcome = "warning", "Load failed", load.failure.replace("_", " ")
         else:
-            took = "" if load.seconds is None else f"in {format_duration(load.seconds)}"
+            took = "" if load.load_seconds is None else f"in {format_duration(load.load_seconds)}"
             tone, kind, outcome = (
                 "plain",
                 "Reloaded" if load.context_changed else "Loaded" if took else "Loading",
                 took,
             )
         yield _Event(
-            load.time or 0, tone, kind, title(identity(load)), ", ".join(filter(None, (context, outcome)))
+            load.started or 0, tone, kind, title(load.identity), ", ".join(filter(None, (context, outcome)))
         )
     for cut in history.cuts:
-        detail = f"{cut.prompt:,} tokens cut to {cut.kept:,}" if cut.prompt and cut.kept else ""
+        detail = f"{cut.sent:,} tokens cut to {cut.kept:,}" if cut.sent and cut.kept else ""
         yield _Event(cut.time or 0, "warning", "Prompt cut", title(cut.model), detail)
     for kill in history.kills:
-        victim = title(identity(kill.load)) if kill.ours and kill.load else kill.comm or "A unit"
+        victim = title(kill.runner.identity) if kill.ours and kill.runner else kill.comm or "A unit"
         yield _Event(
             kill.time or 0, "critical" if kill.ours else "plain", "OOM kill", victim, f"by {kill.killer}"
         )
@@ -83,31 +83,28 @@ def _traffic(model: str, snapshot: Snapshot) -> _Traffic | None:
     return _Traffic(prompt, sum(usage.generated_tokens or 0 for usage in usages), speed) if prompt else None
 
 
-def _card(model: LoadedModel, case: Case) -> dict[str, object]:
-    snapshot = case.snapshot
+def _card(model: Runner, snapshot: Snapshot) -> dict[str, object]:
     limit = snapshot.memory.limit if snapshot.memory else None
     return {
         "model": model,
         "context": context_bar(model),
         "memory": memory_bar(model, limit),
         "curve": curve(model),
-        "requester": case.requester(model),
-        "traffic": _traffic(model.name, snapshot),
+        "requester": snapshot.requester(model),
+        "traffic": _traffic(model.label, snapshot),
     }
 
 
-def render(snapshot: Snapshot, history: History, unit: str, ollama_url: str, metrics_path: str) -> str:
-    now = time.time()
-    case = Case(snapshot, history, unit, now)
-    findings = examine(case)
+def render(snapshot: Snapshot, ollama_url: str, metrics_path: str) -> str:
+    findings = examine(snapshot)
     return _TEMPLATES.get_template("page.html").render(
         snapshot=snapshot,
         findings=findings,
         problems=[finding for finding in findings if finding.severity != "info"],
-        unseen=blind_spots(case),
-        cards=[_card(model, case) for model in snapshot.models],
-        events=sorted(_events(history), reverse=True)[:_EVENTS_SHOWN],
-        ago=lambda when: case.when(when).strip(),
+        unseen=blind_spots(snapshot),
+        cards=[_card(model, snapshot) for model in snapshot.loaded],
+        events=sorted(_events(snapshot.history), reverse=True)[:_EVENTS_SHOWN],
+        ago=lambda time: when(snapshot, time).strip(),
         ollama_url=ollama_url,
         metrics_path=metrics_path,
         version=__version__,

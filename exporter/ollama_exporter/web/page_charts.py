@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from ollama_exporter.records.snapshot import LoadedModel
+from ollama_exporter.records.runner import Runner
+from ollama_exporter.sizing.price import price
 
 _CURVE_POINTS = 32
 _SMALLEST_PLOTTED = 4096
@@ -37,17 +38,17 @@ class Curve(NamedTuple):
     limit: float | None
 
 
-def context_bar(model: LoadedModel) -> ContextBar | None:
+def context_bar(model: Runner) -> ContextBar | None:
     if not model.context:
         return None
-    scale = max(model.trained_context or 0, model.context)
+    scale = max(model.facts.trained_context or 0, model.context)
     return ContextBar(100 * model.context / scale, None if model.fit is None else 100 * model.fit / scale)
 
 
-def memory_bar(model: LoadedModel, limit: int | None) -> MemoryBar | None:
+def memory_bar(model: Runner, limit: int | None) -> MemoryBar | None:
     sizes = {"weights": model.weights_bytes or 0, "cache": model.cache_bytes or 0}
     if process := model.process:
-        on_gpus = sum(model.gpu_memory.values()) or model.listed.vram or 0
+        on_gpus = sum(model.gpu_memory.values()) or model.vram
         sizes["rest"] = max(process.resident + process.swap + on_gpus - sum(sizes.values()), 0)
     if not (total := sum(sizes.values())):
         return None
@@ -58,15 +59,19 @@ def memory_bar(model: LoadedModel, limit: int | None) -> MemoryBar | None:
     return MemoryBar(parts, total, scale, against_limit)
 
 
-def curve(model: LoadedModel) -> Curve | None:
+def curve(model: Runner) -> Curve | None:
     """Memory against context, with the context on a scale of doublings."""
-    forecast, context, trained = model.forecast, model.context, model.trained_context
-    if not forecast or not context or not trained:
+    setup, context, trained = model.setup, model.context, model.facts.trained_context
+    if not setup or not context or not trained:
         return None
     last = max(trained, context)
     first = max(min(_SMALLEST_PLOTTED, context, last // 4), 1)
     doublings = math.log2(last / first) or 1
-    highest = forecast.total(last)
+
+    def total(tokens: int) -> int:
+        return price(setup, tokens, model.room).total
+
+    highest = total(last)
     room = model.room.size if model.room else None
     # A limit far above the curve would flatten it.
     drawn_room = room if room is not None and room < 3 * highest else None
@@ -82,9 +87,9 @@ def curve(model: LoadedModel) -> Curve | None:
     sampled = {round(first * 2 ** (doublings * n / _CURVE_POINTS)) for n in range(_CURVE_POINTS + 1)}
     powers = [1 << power for power in range(last.bit_length()) if 1 << power >= first]
     return Curve(
-        points=" ".join(f"{x(c):.2f},{y(forecast.total(c)):.2f}" for c in sorted(sampled | {context})),
+        points=" ".join(f"{x(c):.2f},{y(total(c)):.2f}" for c in sorted(sampled | {context})),
         ticks=[(x(tokens), tokens) for tokens in powers[:: math.ceil(len(powers) / _MAX_TICKS) or 1]],
         levels=[(y(size), size) for size in range(0, top + 1, step)],
-        applied=(x(context), y(forecast.total(context))),
+        applied=(x(context), y(total(context))),
         limit=None if room is None else _OFF_SCALE if drawn_room is None else y(room),
     )

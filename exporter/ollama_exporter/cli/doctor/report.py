@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.table import Table
 
 from ollama_exporter.cli.terminal import console, print_commands, table, text
-from ollama_exporter.findings.case import Case, Finding, identity, plural
-from ollama_exporter.records.history import PastLoad
-from ollama_exporter.records.snapshot import LoadedModel
-from ollama_exporter.records.units import format_bytes
+from ollama_exporter.findings.finding import Finding
+from ollama_exporter.records.runner import Runner
+from ollama_exporter.records.snapshot import Snapshot
+from ollama_exporter.records.units import format_bytes, plural
 
 Value = TypeVar("Value")
 
@@ -18,10 +18,10 @@ _LOADS_SHOWN = 10
 _STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
 
 
-def print_report(case: Case, findings: Sequence[Finding], unseen: Sequence[str], url: str) -> None:
-    output, snapshot = console(), case.snapshot
+def print_report(snapshot: Snapshot, findings: Sequence[Finding], unseen: Sequence[str], url: str) -> None:
+    output = console()
     heading = f"Ollama {snapshot.server.version or ''}".strip()
-    if case.now is None:
+    if snapshot.now is None:
         lines = sum(count.lines for count in snapshot.log_counts.values())
         skipped = sum(count.too_long for count in snapshot.log_counts.values())
         heading += f", from {plural(lines, 'line')} of log" + f" ({skipped:,} over 64 KiB skipped)" * bool(
@@ -33,9 +33,9 @@ def print_report(case: Case, findings: Sequence[Finding], unseen: Sequence[str],
         heading += f", {format_bytes(memory.available)} of {format_bytes(memory.limit)} available"
     output.print(text(heading, "bold"))
 
-    loads = [load for load in case.history.loads if not load.refused]
-    if snapshot.models:
-        output.print("", _models(snapshot.models))
+    loads = [load for load in snapshot.history.runners if not load.refused]
+    if snapshot.loaded:
+        output.print("", _models(snapshot.loaded))
     elif snapshot.up:
         output.print("No model is loaded.")
     elif loads:
@@ -59,8 +59,8 @@ def _print_finding(output: Console, finding: Finding) -> None:
     output.print()
     output.print(text(f"{finding.severity.upper()} {finding.name}", _STYLES[finding.severity]))
     _paragraph(output, finding.evidence)
-    _paragraph(output, f"Fix: {finding.advice}")
-    print_commands(output, finding.commands)
+    _paragraph(output, f"Fix: {finding.change.advice}")
+    print_commands(output, finding.change.commands)
 
 
 def _paragraph(output: Console, words: str) -> None:
@@ -78,14 +78,14 @@ def _total(by_device: Mapping[str, int]) -> str:
     return format_bytes(sum(by_device.values())) if by_device else "?"
 
 
-def _models(models: Sequence[LoadedModel]) -> Table:
+def _models(models: Sequence[Runner]) -> Table:
     headings = ("MODEL", "CONTEXT", "SET BY", "FITS", "WEIGHTS", "CACHE", "RAM", "SWAP", "GPU")
     rows = table(*headings, left=(0, 2))
     for model in models:
         slots = model.applied.parallel if model.applied else 1
         process = model.process
         cells = (
-            model.name,
+            model.label,
             _known(model.context) + f" x{slots}" * (slots > 1),
             model.chosen_by or "?",
             _known(model.fit),
@@ -99,19 +99,19 @@ def _models(models: Sequence[LoadedModel]) -> Table:
     return rows
 
 
-def _loads(loads: Sequence[PastLoad]) -> Table:
+def _loads(loads: Sequence[Runner]) -> Table:
     rows = table("LOAD OF", "CONTEXT", "SLOTS", "WEIGHTS", "CACHE", "TYPE", "GPU", "RESULT", left=(0, 5, 7))
     for load in loads:
-        model = identity(load) or "?"
+        model = load.identity or "?"
         cells = (
-            model if load.model else model[:19],
+            model if load.name else model[:19],
             _known(load.facts.context),
             _known(load.facts.parallel),
             _total(load.weights),
             _total(load.cache),
             load.facts.kv_cache_type or "?",
             _known(load.gpu_ratio, "{:.0%}".format),
-            f"failed: {load.failure}" if load.failure else _known(load.seconds, "{:g} s".format),
+            f"failed: {load.failure}" if load.failure else _known(load.load_seconds, "{:g} s".format),
         )
         rows.add_row(*map(text, cells))
     return rows

@@ -1,4 +1,4 @@
-"""`plan`: which context to set, without loading anything."""
+"""Makes the plan, and prints it as a table or as JSON."""
 
 import argparse
 import json
@@ -7,9 +7,10 @@ from typing import Any
 
 from ollama_exporter.cli.plan import notes
 from ollama_exporter.cli.plan.inputs import monitor_for, read_inputs
-from ollama_exporter.cli.plan.table import Plan, Question, Row, make_plan
+from ollama_exporter.cli.plan.table import Plan, Question, make_plan
 from ollama_exporter.collect.target import Target
-from ollama_exporter.tracker.describe import configured_context
+from ollama_exporter.records.price import Price
+from ollama_exporter.sizing.settings import configured_context
 
 
 def run(arguments: argparse.Namespace, target: Target) -> int:
@@ -49,7 +50,7 @@ def document(plan: Plan) -> dict[str, Any]:
         "trained_context": inputs.info.model.trained_context,
         "configured_context": configured.tokens if configured else None,
         "configured_by": configured.source if configured else None,
-        "weights_bytes": inputs.weights or None,
+        "weights_bytes": inputs.setup.weights or None,
         "budget_bytes": inputs.room.size if inputs.room else None,
         "on_gpu": inputs.room.on_gpu if inputs.room else None,
         # JSON has no infinity, and -1 is how LLAMA_ARG_CACHE_RAM spells it.
@@ -59,13 +60,13 @@ def document(plan: Plan) -> dict[str, Any]:
     }
 
 
-def _row(plan: Plan, row: Row) -> dict[str, Any]:
+def _row(plan: Plan, row: Price) -> dict[str, Any]:
     cache = notes.prompt_cache(plan.inputs, row)
     return {
         "context": row.applied.context,
         "kv_cache_type": row.applied.kv_cache_type,
-        "kv_cache_bytes": row.cache,
-        "total_bytes": row.total,
+        "kv_cache_bytes": None if row.failure else row.cache,
+        "total_bytes": None if row.failure else row.total,
         "fits": row.fits,
         "requested_context": row.requested.context,
         "requested_kv_cache_type": row.requested.kv_cache_type,

@@ -9,11 +9,13 @@ from ollama_exporter.collect.target import Target
 from ollama_exporter.records.errors import UserError
 from ollama_exporter.records.events import ServerSettings
 from ollama_exporter.records.names import canonical
+from ollama_exporter.records.price import Room, Setup
 from ollama_exporter.records.readings import Installed, ModelInfo
+from ollama_exporter.records.runner import Runner
 from ollama_exporter.records.settings import Engine
-from ollama_exporter.records.snapshot import LoadedModel, Room, Server, Snapshot
-from ollama_exporter.records.versions import Version, parse_version
-from ollama_exporter.sizing import SYSTEM_RESERVE
+from ollama_exporter.records.snapshot import Server, Snapshot
+from ollama_exporter.sizing.fit import SYSTEM_RESERVE
+from ollama_exporter.sizing.price import setup_for
 
 _SETTINGS = ("parallel", "kv_cache_type", "flash_attention")
 _SUGGESTIONS = 5
@@ -22,17 +24,13 @@ _SUGGESTIONS = 5
 class Inputs(NamedTuple):
     name: str
     info: ModelInfo
-    weights: int
+    setup: Setup
     server: Server  # with the settings that runners show, where its own cannot be seen
     unseen: tuple[str, ...]  # the settings that nothing shows
-    loaded: LoadedModel | None  # under this name, or under another with the same weights
+    loaded: Runner | None  # under this name, or under another with the same weights
     room: Room | None
     memory: int | None  # another machine's RAM
     snapshot: Snapshot
-
-    @property
-    def version(self) -> Version:
-        return parse_version(self.server.version)
 
     @property
     def settings(self) -> ServerSettings:
@@ -59,18 +57,23 @@ def read_inputs(monitor: Monitor, name: str, memory: int | None = None) -> Input
     server, room = snapshot.server, loaded.room if loaded else snapshot.room
     unseen: tuple[str, ...] = ()
     if not server.settings:
-        shown = _settings_of_runners(snapshot.models)
+        shown = _settings_of_runners(snapshot.loaded)
         server = server._replace(settings=shown)
         unseen = tuple(setting for setting in _SETTINGS if getattr(shown, setting) is None)
     if memory is not None:
-        server, room = server._replace(total_vram=0), Room(max(memory - SYSTEM_RESERVE, 0), on_gpu=False)
+        server, room = (
+            server._replace(total_vram=0, devices=()),
+            Room(max(memory - SYSTEM_RESERVE, 0), on_gpu=False),
+        )
     weights = max(installed.size or 0, (loaded and loaded.weights_bytes) or 0)
-    return Inputs(installed.name, info, weights, server, unseen, loaded, room, memory, snapshot)
+    return Inputs(
+        installed.name, info, setup_for(info, server, weights), server, unseen, loaded, room, memory, snapshot
+    )
 
 
-def runner_of(name: str, info: ModelInfo, snapshot: Snapshot) -> LoadedModel | None:
+def runner_of(name: str, info: ModelInfo, snapshot: Snapshot) -> Runner | None:
     """Names that share weights share a runner, which Ollama lists under the name that loaded it."""
-    return next((m for m in snapshot.models if m.name == name or m.facts.weights == info.weights), None)
+    return next((m for m in snapshot.loaded if m.name == name or m.facts.weights == info.weights), None)
 
 
 def _installed(name: str, installed: Sequence[Installed]) -> Installed:
@@ -99,7 +102,7 @@ def _nearest(wanted: str, names: Sequence[str]) -> list[str]:
     return sorted(names, key=likeness, reverse=True)[:_SUGGESTIONS]
 
 
-def _settings_of_runners(models: Sequence[LoadedModel]) -> ServerSettings:
+def _settings_of_runners(models: Sequence[Runner]) -> ServerSettings:
     """Only what a load proves of the server: a value that Ollama may have forced on one model does not."""
     settings = ServerSettings()
     for model in models:

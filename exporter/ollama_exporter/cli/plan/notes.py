@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ollama_exporter import sizing
 from ollama_exporter.cli.plan.inputs import Inputs
-from ollama_exporter.cli.plan.table import Column, Plan, Row, applied, batch_may_shrink, make_row, works
+from ollama_exporter.cli.plan.table import Column, Plan, applied, make_row, works
+from ollama_exporter.records.price import Price
 from ollama_exporter.records.settings import Engine, Requested
 from ollama_exporter.records.units import KIB, MIB, format_bytes, format_tokens
+from ollama_exporter.sizing.fit import DEFAULT_PROMPT_CACHE, SYSTEM_RESERVE, safe_prompt_cache_mib
+from ollama_exporter.sizing.price import has_automatic_batch
 
 _DEFAULTS = {
     "parallel": "1 slot",
@@ -33,7 +35,7 @@ class PromptCache(NamedTuple):
         return self.safe_mib is not None and self.limit > self.safe_mib * MIB
 
 
-def suggestion(plan: Plan) -> Row | None:
+def suggestion(plan: Plan) -> Price | None:
     """The largest context asked for if it may fit, else the largest that does. None if none does."""
     if not (main := plan.main):
         return None
@@ -56,22 +58,22 @@ def variables(plan: Plan, requested: Requested) -> dict[str, str]:
     return needed
 
 
-def prompt_cache(inputs: Inputs, row: Row) -> PromptCache | None:
+def prompt_cache(inputs: Inputs, row: Price) -> PromptCache | None:
     """llama-server's store of earlier prompts, which grows in host memory after the load."""
-    if row.applied.engine is not Engine.LLAMA_SERVER or inputs.info.model.embedding or not row.total:
+    if row.applied.engine is not Engine.LLAMA_SERVER or inputs.info.model.embedding or row.failure:
         return None
     snapshot, room, own = inputs.snapshot, inputs.room, inputs.loaded
-    seen = (inputs.settings.prompt_cache_limit, *(model.prompt_cache_limit for model in snapshot.models))
-    limit = next((limit for limit in seen if limit is not None), sizing.DEFAULT_PROMPT_CACHE)
-    others = [] if inputs.memory else [model for model in snapshot.models if model is not own]
+    seen = (inputs.settings.prompt_cache_limit, *(model.prompt_cache_limit for model in snapshot.loaded))
+    limit = next((limit for limit in seen if limit is not None), DEFAULT_PROMPT_CACHE)
+    others = [] if inputs.memory else [model for model in snapshot.loaded if model is not own]
     if room and not room.on_gpu:
-        available = room.size + sizing.SYSTEM_RESERVE - row.total
+        available = room.size + SYSTEM_RESERVE - row.total
     elif room and snapshot.memory:
         available = snapshot.memory.available + ((own and own.prompt_cache) or 0)
     else:
         return PromptCache(limit, None)
     held = sum(model.prompt_cache or 0 for model in others)
-    return PromptCache(limit, sizing.safe_prompt_cache_mib(available, held, len(others) + 1))
+    return PromptCache(limit, safe_prompt_cache_mib(available, held, len(others) + 1))
 
 
 def assumed(plan: Plan) -> list[str]:
@@ -146,7 +148,11 @@ def _on_slots_and_batch(plan: Plan, main: Column) -> Iterator[str]:
             f"Ollama gives this model 1 slot, not {main.requested.parallel}, whatever OLLAMA_NUM_PARALLEL "
             "says. To serve requests side by side, run a second server."
         )
-    if batch_may_shrink(plan.inputs, main.rows[0]):
+    if (
+        has_automatic_batch(plan.inputs.setup._replace(requested=main.requested), main.rows[0])
+        and plan.inputs.room
+        and plan.inputs.room.on_gpu
+    ):
         yield (
             "Ollama lowers its batch as the GPU fills, which shrinks buffers and sliding-window caches. "
             "Each row has the largest batch that fits; --batch plans for a fixed num_batch."
@@ -174,7 +180,7 @@ def _on_what_is_unknown(plan: Plan) -> Iterator[str]:
     inputs = plan.inputs
     if plan.doubt:
         yield f"The cache sizes are estimates: {plan.doubt}."
-    if not inputs.weights:
+    if not inputs.setup.weights:
         yield "Ollama does not give the size of the weights, so the totals leave them out."
     if not inputs.info.model.trained_context:
         yield "The metadata has no trained length, so there is no largest context."

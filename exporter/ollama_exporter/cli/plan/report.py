@@ -4,15 +4,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ollama_exporter.advice import remedies
+from ollama_exporter.advice import commands
 from ollama_exporter.cli.plan import notes
 from ollama_exporter.cli.plan.inputs import Inputs
-from ollama_exporter.cli.plan.table import Column, Plan, Row
+from ollama_exporter.cli.plan.table import Column, Plan
 from ollama_exporter.cli.terminal import console, print_commands, table, text
-from ollama_exporter.findings.case import plural
-from ollama_exporter.records.units import format_bytes, format_tokens
-from ollama_exporter.sizing import SYSTEM_RESERVE
-from ollama_exporter.tracker.describe import configured_context
+from ollama_exporter.records.price import Price
+from ollama_exporter.records.units import format_bytes, format_tokens, plural
+from ollama_exporter.sizing.fit import SYSTEM_RESERVE
+from ollama_exporter.sizing.settings import configured_context
 
 _BAR = 10
 _VERDICTS = {True: ("yes", "green"), False: ("no", "red"), None: ("?", "")}
@@ -52,7 +52,7 @@ def say(output: Console, words: str, style: str = "") -> None:
 def _model_line(inputs: Inputs, main: Column) -> str:
     trained = inputs.info.model.trained_context
     parts = (
-        inputs.weights and f"{format_bytes(inputs.weights)} of weights",
+        inputs.setup.weights and f"{format_bytes(inputs.setup.weights)} of weights",
         trained and f"trained to {format_tokens(trained)}",
         f"{main.applied.engine} runner",
         plural(main.applied.parallel, "slot"),
@@ -80,7 +80,7 @@ def _table(plan: Plan, columns: tuple[Column, ...], output: Console) -> Table:
         left.append(len(headings) - 1)
     rows = table(*headings, left=tuple(left))
     room = plan.inputs.room
-    full = room.size if room else max(row.total or 0 for row in plan.rows)
+    full = room.size if room else max(0 if row.failure else row.total for row in plan.rows)
     lines = {line[0].applied.context: line for line in zip(*(c.rows for c in columns), strict=True)}
     for context, line in lines.items():
         cells = (cell for row in line for cell in _cells(row, full, output.options.ascii_only))
@@ -88,9 +88,9 @@ def _table(plan: Plan, columns: tuple[Column, ...], output: Console) -> Table:
     return rows
 
 
-def _cells(row: Row, full: int, ascii_only: bool) -> tuple[Text, Text, Text]:
+def _cells(row: Price, full: int, ascii_only: bool) -> tuple[Text, Text, Text]:
     """A full bar is all the room there is."""
-    if row.cache is None or row.total is None:
+    if row.failure:
         return Text("-"), Text("-"), Text("load fails", "red")
     word, style = _VERDICTS[row.fits]
     filled = min(max(_BAR * row.total // max(full, 1), 1), _BAR)
@@ -108,7 +108,7 @@ def _verdict(plan: Plan, main: Column) -> str | None:
         return f"{context} with {column.applied.kv_cache_type}"
 
     if not any(column.largest for column in plan.columns):
-        others = [] if plan.inputs.memory else plan.inputs.snapshot.models
+        others = [] if plan.inputs.memory else plan.inputs.snapshot.loaded
         crowded = any(model is not plan.inputs.loaded for model in others)
         return f"No context fits. {'Unload other models, or use' if crowded else 'Use'} a smaller model."
     rest = dict.fromkeys(largest(column) for column in plan.columns if column.largest != main.largest)
@@ -116,24 +116,24 @@ def _verdict(plan: Plan, main: Column) -> str | None:
     return f"Largest context that fits: {largest(main)}{whole}" + f" ({', '.join(rest)})" * bool(rest) + "."
 
 
-def _print_remedies(output: Console, plan: Plan, row: Row, unit: str) -> None:
+def _print_remedies(output: Console, plan: Plan, row: Price, unit: str) -> None:
     inputs, context, batch = plan.inputs, row.applied.context, plan.question.batch
     needed = notes.variables(plan, row.requested)
     if (cache := notes.prompt_cache(inputs, row)) and cache.can_exceed:
         needed["LLAMA_ARG_CACHE_RAM"] = str(cache.safe_mib)
     if needed:
         say(output, "\nFirst give the server these settings, which apply to every model:", "bold")
-        print_commands(output, remedies.set_environment(unit, **needed))
+        print_commands(output, commands.set_environment(unit, **needed))
 
     lead = "To set" if row.fits or plan.question.contexts else "For example, to set"
     say(output, f"\n{lead} {format_tokens(context)}, use one of these. The first that is set wins.", "bold")
-    for where, commands in (
-        ("1. In a request (the /v1 endpoints cannot):", remedies.request_option(context, batch)),
-        ("2. In the model's Modelfile:", remedies.set_modelfile_context(inputs.name, context, batch)),
-        ("3. On the server, for every model:", remedies.set_environment(unit, OLLAMA_CONTEXT_LENGTH=context)),
+    for where, lines in (
+        ("1. In a request (the /v1 endpoints cannot):", commands.request_option(context, batch)),
+        ("2. In the model's Modelfile:", commands.set_modelfile_context(inputs.name, context, batch)),
+        ("3. On the server, for every model:", commands.set_environment(unit, OLLAMA_CONTEXT_LENGTH=context)),
     ):
         say(output, where)
-        print_commands(output, commands)
+        print_commands(output, lines)
     if configured := configured_context(inputs.info, inputs.server):
         now = f"A request without num_ctx now gets {format_tokens(configured.tokens)}"
         overrides = ", so 3 would change nothing for this model" * (configured.source == "modelfile")

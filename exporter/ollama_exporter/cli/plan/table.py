@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ollama_exporter import sizing
 from ollama_exporter.cli.plan.inputs import Inputs
-from ollama_exporter.records.settings import Applied, Engine, Requested
+from ollama_exporter.records.price import Price
+from ollama_exporter.records.settings import Applied, Requested
 from ollama_exporter.records.units import KIB
-from ollama_exporter.tracker.describe import server_requests
+from ollama_exporter.sizing.fit import context_steps
+from ollama_exporter.sizing.price import largest_fit, price
+from ollama_exporter.sizing.settings import CACHE_TYPES
 
 _UNSTATED_LENGTH = 128 * KIB  # where the table ends when the metadata has no trained length
-_SMALLER_BATCHES = (1024, 512)
-_BATCH_DOUBT = "on a GPU, Ollama picks the batch by free memory, and the sliding-window cache follows it"
 
 
 class Question(NamedTuple):
@@ -25,21 +25,11 @@ class Question(NamedTuple):
     flash_attention: bool | None = None
 
 
-class Row(NamedTuple):
-    requested: Requested
-    applied: Applied
-    cache: int | None  # None, like the total, when the load would fail
-    total: int | None
-    fits: bool | None
-    failure: str | None
-    doubt: str | None  # why the cache is not exact
-
-
 class Column(NamedTuple):
     """One cache type, with the settings that go with it."""
 
     requested: Requested
-    rows: tuple[Row, ...]
+    rows: tuple[Price, ...]
     largest: int | None  # 0 when nothing fits
 
     @property
@@ -59,7 +49,7 @@ class Plan(NamedTuple):
     left_out: tuple[str, ...]  # quantised types that the default table cannot offer
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[Price]:
         return [row for line in zip(*(column.rows for column in self.columns), strict=True) for row in line]
 
     @property
@@ -71,12 +61,10 @@ def make_plan(inputs: Inputs, question: Question) -> Plan:
     model = inputs.info.model
     if model.unsizable:
         return Plan(inputs, question, (), None, ())
-    contexts = sorted(set(question.contexts)) or sizing.context_steps(
-        model.trained_context or _UNSTATED_LENGTH
-    )
+    contexts = sorted(set(question.contexts)) or context_steps(model.trained_context or _UNSTATED_LENGTH)
     base = requested_for(inputs, question)
     current = applied(inputs, base).kv_cache_type
-    cache_types = dict.fromkeys(question.cache_types or (*sizing.CACHE_TYPES, current))
+    cache_types = dict.fromkeys(question.cache_types or (*CACHE_TYPES, current))
     choices = [replace(base, kv_cache_type=cache_type) for cache_type in cache_types]
     if not question.cache_types:
         # Nobody chose these types, so each comes with the setting that makes it apply.
@@ -91,8 +79,7 @@ def make_plan(inputs: Inputs, question: Question) -> Plan:
 
 
 def requested_for(inputs: Inputs, question: Question) -> Requested:
-    server = server_requests(inputs.info, inputs.server, context=0)
-    flash_attention = question.flash_attention
+    server, flash_attention = inputs.setup.requested, question.flash_attention
     return replace(
         server,
         parallel=question.parallel or server.parallel,
@@ -102,54 +89,19 @@ def requested_for(inputs: Inputs, question: Question) -> Requested:
 
 
 def applied(inputs: Inputs, requested: Requested) -> Applied:
-    model, version = inputs.info.model, inputs.version
-    floor = sizing.minimum_context(model, version, inputs.server.total_vram)
-    return sizing.apply(model, version, replace(requested, context=max(requested.context, floor)))
+    return make_row(inputs, requested, requested.context).applied
 
 
 def works(inputs: Inputs, requested: Requested) -> bool:
     """Whether the model would load, and with the cache type that was asked for."""
-    result = applied(inputs, requested)
-    fails = sizing.load_fails(inputs.info.model, result)
-    return result.kv_cache_type == (requested.kv_cache_type or "f16") and not fails
+    row = make_row(inputs, requested, requested.context)
+    return row.applied.kv_cache_type == (requested.kv_cache_type or "f16") and not row.failure
 
 
-def batch_may_shrink(inputs: Inputs, row: Row) -> bool:
-    """From 0.30 Ollama picks the batch, and weighs it against free memory only on a GPU."""
-    automatic = row.applied.engine is Engine.LLAMA_SERVER and not row.requested.batch
-    return automatic and not inputs.info.model.embedding and bool(inputs.room and inputs.room.on_gpu)
-
-
-def make_row(inputs: Inputs, requested: Requested, context: int) -> Row:
-    requested = replace(requested, context=context)
-    row = _priced(inputs, requested, applied(inputs, requested))
-    if not batch_may_shrink(inputs, row):
-        return row
-    held_down = inputs.server.caps_batch(row.applied)
-    for batch in _SMALLER_BATCHES:
-        if (held_down or not row.fits) and batch < row.applied.batch:
-            row = _priced(inputs, requested, replace(row.applied, batch=batch))
-    smallest = _priced(inputs, requested, replace(row.applied, batch=256 if held_down else 512))
-    return row if row.doubt or smallest.cache == row.cache else row._replace(doubt=_BATCH_DOUBT)
-
-
-def _priced(inputs: Inputs, requested: Requested, result: Applied) -> Row:
-    if failure := sizing.load_fails(inputs.info.model, result):
-        return Row(requested, result, None, None, False, failure, None)
-    load = (inputs.info.model, inputs.version, result)
-    total = sizing.total_bytes(*load, inputs.weights)
-    fits = total <= inputs.room.size if inputs.room else None
-    return Row(
-        requested, result, sizing.kv_cache_bytes(*load), total, fits, None, sizing.inexact_reason(*load)
-    )
+def make_row(inputs: Inputs, requested: Requested, context: int) -> Price:
+    return price(inputs.setup._replace(requested=requested), context, inputs.room)
 
 
 def _column(inputs: Inputs, requested: Requested, contexts: Sequence[int]) -> Column:
     rows = tuple(make_row(inputs, requested, context) for context in contexts)
-    room, trained = inputs.room, inputs.info.model.trained_context
-    if rows[0].failure:
-        return Column(requested, rows, 0)
-    if not room or not trained:
-        return Column(requested, rows, None)
-    largest = sizing.largest_context(lambda n: make_row(inputs, requested, n).total or 0, room.size, trained)
-    return Column(requested, rows, largest)
+    return Column(requested, rows, largest_fit(inputs.setup._replace(requested=requested), inputs.room))

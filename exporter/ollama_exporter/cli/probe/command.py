@@ -1,4 +1,4 @@
-"""`probe`: load a model and measure what no setting proves."""
+"""Predicts, measures, and puts the server back as it was."""
 
 import argparse
 import contextlib
@@ -7,8 +7,7 @@ import signal
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ollama_exporter import sizing
-from ollama_exporter.advice import remedies
+from ollama_exporter.advice import commands
 from ollama_exporter.cli.plan.inputs import Inputs, monitor_for, read_inputs
 from ollama_exporter.cli.plan.table import Question, applied, make_row, requested_for
 from ollama_exporter.cli.probe import report
@@ -18,7 +17,7 @@ from ollama_exporter.collect.target import Target
 from ollama_exporter.records.errors import UserError
 from ollama_exporter.records.settings import Requested
 from ollama_exporter.records.units import format_bytes, format_tokens
-from ollama_exporter.tracker.describe import configured_context
+from ollama_exporter.sizing.settings import configured_context, default_context
 
 
 class Interrupted(BaseException):
@@ -58,7 +57,7 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
 
 def _predict(inputs: Inputs, requested: int | None) -> Measurement:
     configured = configured_context(inputs.info, inputs.server)
-    default = sizing.default_context(inputs.version, inputs.server.total_vram or 0)
+    default = default_context(inputs.setup.version, inputs.server.total_vram or 0)
     context = requested or (configured.tokens if configured else default) or 0
     wishes = requested_for(inputs, Question())
     row = None if inputs.info.model.unsizable else make_row(inputs, wishes, context)
@@ -69,11 +68,11 @@ def _refuse_what_does_not_fit(inputs: Inputs, results: Sequence[Measurement]) ->
     for row in (result.predicted for result in results):
         if row and row.failure:
             raise UserError(f"the load would fail: {row.failure}; --force tries it anyway")
-        if row and row.total and inputs.room and not row.fits:
+        if row and inputs.room and not row.fits:
             raise UserError(
                 f"a context of {format_tokens(row.applied.context)} does not fit: it needs "
                 f"{format_bytes(row.total)}, and there is room for {format_bytes(inputs.room.size)}; "
-                f"`{remedies.plan(inputs.name)}` shows what fits, and --force loads it anyway"
+                f"`{commands.plan(inputs.name)}` shows what fits, and --force loads it anyway"
             )
 
 
@@ -109,7 +108,7 @@ def _row(result: Measurement) -> dict[str, Any]:
         "kept_tokens": result.kept,
         "rejection": result.rejection,
         "load_seconds": result.load_seconds and round(result.load_seconds, 3),
-        "predicted_bytes": result.predicted.total if result.predicted else None,
+        "predicted_bytes": result.predicted_bytes,
         "resident_bytes": result.resident,
         "swap_bytes": result.swap,
         "vram_bytes": result.vram,

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ollama_exporter.cli.plan.table import Row
 from ollama_exporter.cli.probe.session import Session, reason
 from ollama_exporter.records.errors import SourceError
+from ollama_exporter.records.price import Price
 from ollama_exporter.sources.client import RefusedError
 
 STEPS = ("loading", "short prompt", "generating", "long prompt")
@@ -33,7 +33,7 @@ class Measurement:
 
     requested: int | None  # None sends no num_ctx
     expected: int
-    predicted: Row | None
+    predicted: Price | None
     context: int | None = None
     load_seconds: float | None = None
     resident: int | None = None
@@ -46,6 +46,10 @@ class Measurement:
     kept: int | None = None
     rejection: str | None = None
     error: str | None = None
+
+    @property
+    def predicted_bytes(self) -> int | None:
+        return self.predicted.total if self.predicted and not self.predicted.failure else None
 
 
 def measure(session: Session, result: Measurement, on_step: Callable[[str], None]) -> None:
@@ -79,7 +83,7 @@ def _read_runner(session: Session, result: Measurement) -> None:
     if result.context and runner.context != result.context:
         raise SourceError("another client reloaded the model meanwhile; probe when the server is quiet")
     result.context = runner.context
-    result.vram = sum(runner.gpu_memory.values()) or runner.listed.vram
+    result.vram = sum(runner.gpu_memory.values()) or (runner.ps and runner.ps.vram)
     if runner.process:
         result.resident, result.swap = runner.process.resident, runner.process.swap
 

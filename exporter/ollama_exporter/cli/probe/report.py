@@ -61,7 +61,7 @@ def print_results(inputs: Inputs, results: Sequence[Measurement]) -> None:
         "Overlong prompt, about": lambda r: _tokens(r.sent),
         "Tokens kept": lambda r: "refused (400)" if r.rejection else _tokens(r.kept),
         "Load time": lambda r: None if r.load_seconds is None else f"{r.load_seconds:.1f} s",
-        "Memory predicted": lambda r: _size(r.predicted.total if r.predicted else None),
+        "Memory predicted": lambda r: _size(r.predicted_bytes),
         "Runner's RAM": lambda r: _size(r.resident),
         "Runner's swap": lambda r: _size(r.swap),
         "Runner's GPU memory": lambda r: _size(r.vram),

@@ -9,7 +9,7 @@ from ollama_exporter.collect.monitor import Monitor
 from ollama_exporter.records import routes
 from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.readings import Installed
-from ollama_exporter.records.snapshot import LoadedModel
+from ollama_exporter.records.runner import Runner
 from ollama_exporter.sources.client import Client, RefusedError
 from ollama_exporter.sources.endpoint import Endpoint
 
@@ -33,7 +33,7 @@ class Session:
         self._client = Client(endpoint, polling=False)
         self._began = time.time()
 
-    def runner(self) -> LoadedModel | None:
+    def runner(self) -> Runner | None:
         self._monitor.poll()
         return runner_of(self._inputs.name, self._inputs.info, self._monitor.tracker.snapshot())
 
@@ -63,8 +63,8 @@ class Session:
         running, failures = self._running(), {}
         found = [
             model
-            for model in self._inputs.snapshot.models
-            if model.runner_up is not False and (model is self._inputs.loaded or model.name not in running)
+            for model in self._inputs.snapshot.loaded
+            if model.up is not False and (model is self._inputs.loaded or model.label not in running)
         ]
         # Without num_ctx, a context that Ollama chose stays its choice. The second round insists.
         for insist in (False, True):
@@ -72,31 +72,30 @@ class Session:
                 try:
                     self._reload(model, insist or model.overridden or not model.configured)
                 except SourceError as error:
-                    failures[model.name] = reason(error)
+                    failures[model.label] = reason(error)
             self._monitor.poll()
         for model in self._displaced(found):
-            cause = failures.get(model.name, "Ollama did not keep it; see `ollama ps`")
-            yield f"could not put {model.name} back as it was: {cause}"
+            cause = failures.get(model.label, "Ollama did not keep it; see `ollama ps`")
+            yield f"could not put {model.label} back as it was: {cause}"
 
     def _running(self) -> dict[str, int | None]:
         """Each model's context. Ollama goes on listing one whose runner was killed."""
-        return {
-            m.name: m.context for m in self._monitor.tracker.snapshot().models if m.runner_up is not False
-        }
+        return {m.label: m.context for m in self._monitor.tracker.snapshot().loaded if m.up is not False}
 
-    def _displaced(self, found: list[LoadedModel]) -> list[LoadedModel]:
+    def _displaced(self, found: list[Runner]) -> list[Runner]:
         now = self._running()
-        return [m for m in found if m.name not in now or (m.context and now[m.name] != m.context)]
+        return [m for m in found if m.label not in now or (m.context and now[m.label] != m.context)]
 
-    def _reload(self, model: LoadedModel, with_context: bool) -> None:
-        listed = model.listed
+    def _reload(self, model: Runner, with_context: bool) -> None:
+        listed = model.ps
+        assert listed
         context = listed.context or model.context
         info = self._monitor.poller.api.info(Installed(listed.name, listed.digest, None, remote=False))
         options = {"num_ctx": context} if context and with_context else {}
         # A busy model shows an expiry in the past, and gets the server's default.
         left = round(listed.expires - self._began) if listed.expires else 0
         keep_alive = -1 if left > _FOREVER else left if left > 0 else None
-        self._request(model.name, info.model.embedding, "", options, keep_alive)
+        self._request(model.label, info.model.embedding, "", options, keep_alive)
 
     def _request(
         self, name: str, embedding: bool, prompt: str, options: dict[str, int], keep_alive: str | int | None

@@ -1,10 +1,9 @@
-"""The circumstances of the event that is being applied."""
+"""When and where a log line was written."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(slots=True)
-class Moment:
+class When(NamedTuple):
     log: str = ""
     counted: bool = False  # The backlog sets only the times of last events.
     exact: float | None = None  # the line's own time

@@ -1,13 +1,15 @@
-"""One load of one model, as far as the log and the polls have shown it."""
+"""A runner while it can still change. `frozen` gives the Runner that everything else sees."""
 
 import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ollama_exporter.records.events import HOST, Buffer, Failure, Holds, LoadTrouble, RunnerFacts
-from ollama_exporter.records.history import PastLoad
+from ollama_exporter.records.events import Buffer, Holds
+from ollama_exporter.records.readings import ModelInfo, PsRow, RunnerProcess
+from ollama_exporter.records.runner import HOST, Failure, LoadTrouble, Runner, RunnerFacts
 from ollama_exporter.records.settings import Engine
 from ollama_exporter.records.units import GIB
+from ollama_exporter.tracker.bounded import frozen
 
 Placement = dict[tuple[Holds, str], int]
 
@@ -16,7 +18,7 @@ _EMBEDDINGS_SIZE, _EMBEDDINGS_SHARE = 1.5 * GIB, 0.1
 _MAX_BUFFERS = 128
 
 
-class Shape(NamedTuple):
+class WeightsAndContext(NamedTuple):
     """All that the log has to tell models apart. Names that share weights mostly differ in context."""
 
     weights: str
@@ -24,15 +26,20 @@ class Shape(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Load:
+class RunnerState:
     facts: RunnerFacts
     started: float | None
     log: str | None = None
     announced: bool = False  # Its first line is in the log.
     registered: bool = False  # The scheduler counts it as loaded, ready or not.
-    model: str | None = None
+    name: str | None = None
     embedding: bool = False
     pid: int | None = None
+    # As of the last poll that listed it.
+    ps: PsRow | None = None
+    info: ModelInfo | None = None
+    process: RunnerProcess | None = None
+    faults_per_second: float | None = None
     wanted_cache_type: str | None = None
     buffers: Placement = field(default_factory=dict)  # as llama.cpp allocated them
     summary: Placement = field(default_factory=dict)  # as Ollama sums them up
@@ -54,8 +61,8 @@ class Load:
     gone_at: float | None = None
 
     @property
-    def shape(self) -> Shape | None:
-        return Shape(self.facts.weights, self.facts.context) if self.facts.weights else None
+    def key(self) -> WeightsAndContext | None:
+        return WeightsAndContext(self.facts.weights, self.facts.context) if self.facts.weights else None
 
     @property
     def has_allocated(self) -> bool:
@@ -118,18 +125,18 @@ class Load:
         only_embeddings = on_host <= max(_EMBEDDINGS_SIZE, _EMBEDDINGS_SHARE * total) and not cache.get(HOST)
         return 1.0 if all_layers and only_embeddings and on_host < total else 1 - on_host / total
 
-    def frozen(self) -> PastLoad:
-        return PastLoad(
-            time=self.started,
-            model=self.model,
+    def frozen(self) -> Runner:
+        return Runner(
             facts=self.facts,
-            weights=self.by_device(Holds.WEIGHTS),
-            cache=self.by_device(Holds.CACHE),
+            name=self.name,
+            started=self.started,
+            load_seconds=self.seconds,
+            context_changed=self.context_changed,
+            weights=frozen(self.by_device(Holds.WEIGHTS)),
+            cache=frozen(self.by_device(Holds.CACHE)),
             gpu_ratio=self.gpu_ratio,
             ignored_cache_type=self.ignored_cache_type,
             prompt_cache=self.prompt_cache,
-            seconds=self.seconds,
-            context_changed=self.context_changed,
             failure=self.failure,
             trouble=self.trouble,
             refused=self.refused,

@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from ollama_exporter.records.events import Killer
 from ollama_exporter.records.history import Occurrences, Trouble
 from ollama_exporter.records.names import UNKNOWN
-from ollama_exporter.records.snapshot import Count, Cut, ModelTally
+from ollama_exporter.records.request import Request
+from ollama_exporter.records.snapshot import FILL_RATIOS, Count, ModelTally
 from ollama_exporter.records.thresholds import WINDOW
-from ollama_exporter.tracker.buckets import FILL_RATIOS, Buckets
-from ollama_exporter.tracker.load import Load, Shape
-from ollama_exporter.tracker.moment import Moment
+from ollama_exporter.tracker.bounded import frozen
+from ollama_exporter.tracker.buckets import Buckets
+from ollama_exporter.tracker.runner import RunnerState, WeightsAndContext
 
 MAX_REMOVED = 64  # models that are no longer installed, but keep their counters
 _MAX_UNNAMED = 256
@@ -25,7 +26,7 @@ class Tally:
     def __init__(self) -> None:
         self.counts: defaultdict[Count, float] = defaultdict(float)
         self.fill: Buckets | None = None
-        self.last_cut: Cut | None = None
+        self.last_cut: Request | None = None
         self.last_chat_cut: float | None = None
         self.last_kills: dict[Killer, float] = {}
         self.troubles: dict[tuple[Trouble, float], Occurrences] = {}
@@ -36,7 +37,7 @@ class Tally:
         self.fill = self.fill or Buckets(FILL_RATIOS)
         return self.fill
 
-    def cut(self, cut: Cut) -> None:
+    def cut(self, cut: Request) -> None:
         if not self.last_cut or (cut.time or 0) >= (self.last_cut.time or 0):
             self.last_cut = cut
 
@@ -66,27 +67,27 @@ class Tally:
         if not self.frozen:
             fill = self.fill.frozen() if self.fill else None
             self.frozen = ModelTally(
-                dict(self.counts), fill, self.last_cut, self.last_chat_cut, dict(self.last_kills)
+                frozen(self.counts), fill, self.last_cut, self.last_chat_cut, frozen(self.last_kills)
             )
         return self.frozen
 
 
-class Ledger:
-    def __init__(self, moment: Moment, windowed: bool) -> None:
-        self._moment, self._windowed = moment, windowed
+class Tallies:
+    def __init__(self, windowed: bool) -> None:
+        self._windowed = windowed
         self._named: dict[str, Tally] = {}
         self._present: tuple[str, ...] = ()
-        self.unnamed: dict[Shape, Tally] = {}
+        self.unnamed: dict[WeightsAndContext, Tally] = {}
 
-    def of(self, load: Load | None) -> Tally:
+    def of(self, runner: RunnerState | None) -> Tally:
         """The tally to change for a load, or for a line that fits none."""
-        if not load or load.model or not (shape := load.shape):
-            return self.named((load and load.model) or UNKNOWN)
-        if shape not in self.unnamed:
+        if not runner or runner.name or not (key := runner.key):
+            return self.named((runner and runner.name) or UNKNOWN)
+        if key not in self.unnamed:
             if len(self.unnamed) >= _MAX_UNNAMED:
                 self.name(next(iter(self.unnamed)), UNKNOWN)
-            self.unnamed[shape] = Tally()
-        return self.unnamed[shape]
+            self.unnamed[key] = Tally()
+        return self.unnamed[key]
 
     def named(self, model: str) -> Tally:
         # Moved to the end, so that the one unused for longest is the first to be forgotten.
@@ -96,12 +97,9 @@ class Ledger:
             self._forget_removed()
         return tally
 
-    def count(self, tally: Tally, count: Count, amount: float = 1) -> None:
-        if self._moment.counted:
-            tally.counts[count] += amount
-
-    def note(self, tally: Tally, trouble: Trouble, value: float = 0, context: int | None = None) -> None:
-        when = self._moment.time
+    def note(
+        self, tally: Tally, trouble: Trouble, when: float | None, value: float = 0, context: int | None = None
+    ) -> None:
         key = (trouble, (when or 0) // _SLICE * _SLICE if self._windowed else 0)
         if self._windowed and key not in tally.troubles:
             now = time.time()
@@ -110,8 +108,8 @@ class Ledger:
             }
         tally.extend(key, Occurrences(1, value, value, context, when))
 
-    def name(self, shape: Shape, model: str) -> None:
-        if waiting := self.unnamed.pop(shape, None):
+    def name(self, key: WeightsAndContext, model: str) -> None:
+        if waiting := self.unnamed.pop(key, None):
             self.named(model).absorb(waiting)
 
     def set_present(self, models: Iterable[str]) -> None:

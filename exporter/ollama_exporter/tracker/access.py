@@ -6,35 +6,35 @@ from ollama_exporter.records import events as ev
 from ollama_exporter.records import routes
 from ollama_exporter.records.history import Trouble
 from ollama_exporter.tracker.buckets import REQUEST_SECONDS, Buckets
-from ollama_exporter.tracker.ledger import Ledger
-from ollama_exporter.tracker.moment import Moment
+from ollama_exporter.tracker.tallies import Tallies
+from ollama_exporter.tracker.when import When
 
 # These series exist before their first request, so that the first error is an increase.
 _MAIN_ROUTES = (routes.CHAT, routes.GENERATE, routes.EMBED, routes.V1_CHAT)
 _MAIN_CODES = ("200", "500", "503")
 
 
-class Traffic:
-    def __init__(self, moment: Moment, ledger: Ledger) -> None:
-        self._moment, self._ledger = moment, ledger
+class AccessLog:
+    def __init__(self, tallies: Tallies) -> None:
+        self._tallies = tallies
         self.requests = Counter({(route, code): 0 for route in _MAIN_ROUTES for code in _MAIN_CODES})
         self.requests.update({(route, "503"): 0 for route in routes.INFERENCE})
         self.durations = {route: Buckets(REQUEST_SECONDS) for route in _MAIN_ROUTES}
         self.last_answer: float | None = None
         self.catalog_changes = 0
 
-    def apply(self, event: ev.RequestEvent) -> None:
+    def apply(self, event: ev.AccessEvent, at: When) -> None:
         match event:
-            case ev.Requests(route, code, seconds):
+            case ev.Answered(route, code, seconds):
                 if route in routes.INFERENCE and code == "200":
-                    self.last_answer = max(self.last_answer or 0, self._moment.time or 0) or None
-                if self._moment.counted:
+                    self.last_answer = max(self.last_answer or 0, at.time or 0) or None
+                if at.counted:
                     self.catalog_changes += route in routes.CATALOG
                     self.requests[route, code] += len(seconds)
                     if route not in self.durations:
                         self.durations[route] = Buckets(REQUEST_SECONDS)
                     self.durations[route].add_ascending(seconds)
             case ev.QueueFull():
-                self._ledger.note(self._ledger.of(None), Trouble.QUEUE_FULL)
+                self._tallies.note(self._tallies.of(None), Trouble.QUEUE_FULL, at.time)
             case ev.ClientGaveUp(waited):
-                self._ledger.note(self._ledger.of(None), Trouble.CLIENT_GAVE_UP, waited)
+                self._tallies.note(self._tallies.of(None), Trouble.CLIENT_GAVE_UP, at.time, waited)

@@ -1,0 +1,98 @@
+"""Copies the tracker's state, under its lock. Sizing follows outside it, in `pricing`."""
+
+import time
+
+from ollama_exporter.records.history import History
+from ollama_exporter.records.readings import Observation
+from ollama_exporter.records.runner import Runner
+from ollama_exporter.records.settings import Engine
+from ollama_exporter.records.snapshot import Server, Snapshot
+from ollama_exporter.records.thresholds import STUCK_AFTER
+from ollama_exporter.tracker.bounded import frozen
+from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.state import State
+
+
+def copy_state(state: State, with_history: bool) -> Snapshot:
+    seen, server = state.seen, state.describe_server()
+    visible = state.visible(server)
+    last_answer = (state.access.last_answer or 0) if visible.log and not state.logs.replaying else None
+    loaded = [_loaded(runner, seen, server, last_answer) for runner in state.listing.current] if seen else []
+    return Snapshot(
+        now=None if state.saved_log else time.time(),
+        unit=state.unit,
+        polled=seen.time if seen else None,
+        up=seen.api is not None if seen else None,
+        server=server,
+        installed=seen.api.installed if seen and seen.api else (),
+        loaded=tuple(loaded),
+        orphans=tuple(state.listing.orphans) if seen and seen.processes else None,
+        memory=seen.memory if seen else None,
+        gpus=(seen and seen.gpus) or (),
+        visible=visible,
+        tallies=frozen(state.tallies.frozen()),
+        kills=frozen(state.kills.counts),
+        load_failures=frozen(state.runners.failures),
+        last_load_failures=frozen(state.runners.last_failures),
+        load_durations=state.runners.durations.frozen(),
+        evictions=state.evictions,
+        requests=frozen(state.access.requests),
+        request_durations=frozen({route: each.frozen() for route, each in state.access.durations.items()}),
+        sources=state.logs.with_polled(seen),
+        log_counts=frozen(state.logs.counts),
+        proxy=state.proxied.frozen(),
+        history=_history(state) if with_history else History(),
+    )
+
+
+def _loaded(state: RunnerState, seen: Observation, server: Server, last_answer: float | None) -> Runner:
+    """`last_answer` is when any request last finished: 0 for never, None if the log is not seen."""
+    runner, ps, process = state.frozen(), state.ps, state.process
+    assert ps
+    up = bool(process) if seen.processes and seen.processes.server and (state.info or process) else None
+    alive, pid = up is not False, process.pid if process else 0
+    if runner.gpu_ratio is None and ps.size and ps.vram is not None:
+        runner = runner._replace(gpu_ratio=min(ps.vram / ps.size, 1))
+    if alive and state.facts.engine is Engine.LLAMA_SERVER:
+        limit = state.facts.prompt_cache_limit
+        runner = runner._replace(
+            # Its size is logged when a request changes it, so it is empty if the whole load was seen without.
+            prompt_cache=state.prompt_cache or (0 if state.announced else state.prompt_cache),
+            prompt_cache_limit=server.default_prompt_cache if limit is None else limit,
+        )
+    else:
+        runner = runner._replace(prompt_cache=None)
+    return runner._replace(
+        name=ps.name,
+        weights=runner.weights if alive else frozen({}),
+        cache=runner.cache if alive and (state.finished or state.registered) else frozen({}),
+        ps=ps,
+        info=state.info,
+        process=process,
+        up=up,
+        stuck=None if last_answer is None else alive and _is_stuck(state, seen.time, last_answer),
+        faults_per_second=state.faults_per_second,
+        gpu_memory=frozen({gpu.id: gpu.processes[pid] for gpu in seen.gpus or () if pid in gpu.processes}),
+    )
+
+
+def _is_stuck(runner: RunnerState, now: float, last_answer: float) -> bool:
+    """The expiry moves only when a runner goes idle, so a busy one can be past it too."""
+    expires = runner.ps and runner.ps.expires
+    if runner.facts.engine is Engine.LLAMA_SERVER and runner.last_answer:
+        last_answer = runner.last_answer
+    return bool(expires and now - max(expires, last_answer) > STUCK_AFTER)
+
+
+def _history(state: State) -> History:
+    runners, api = state.runners, state.seen and state.seen.api
+    infos = {model.name: api.infos.get(model.digest) for model in api.installed} if api else {}
+    past = map(runners.frozen, runners.history)
+    return History(
+        runners=tuple(runner._replace(info=infos.get(runner.label)) for runner in past),
+        unstarted=state.loads.unstarted(),
+        cuts=tuple(cut._replace(model=runners.model_of(runner)) for cut, runner in state.requests.cuts),
+        kills=tuple(kill.frozen(runners) for kill in state.kills.history),
+        troubles=frozen(state.tallies.troubles(time.time())),
+        largest_prompt_cache=state.requests.largest_cache,
+    )
