@@ -8,7 +8,7 @@ import httpx
 import psutil
 
 from tests.bench import peers
-from tests.bench.measure import cpu_for, resident_mib
+from tests.bench.measure import MAX_RSS_MIB, cpu_for, resident_mib
 from tests.support import journal, lines
 from tests.support.exporter import COMMAND, ENV, exporter
 from tests.support.fake_ollama import fake_ollama
@@ -106,5 +106,9 @@ def _start(home, flags, results):
             mapped = sum(area.rss for area in maps if area.path.endswith(".journal")) / 2**20
             detail = f"and {mapped:.0f} MiB of the journal's own page cache"
             results.add(
-                "RSS after that backlog", resident_mib(process.pid) - mapped, "MiB", at_most=40, detail=detail
+                "RSS after that backlog",
+                resident_mib(process.pid) - mapped,
+                "MiB",
+                at_most=MAX_RSS_MIB,
+                detail=detail,
             )

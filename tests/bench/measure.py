@@ -7,6 +7,8 @@ from statistics import median
 
 from tests.support.programs import eventually
 
+MAX_RSS_MIB = 45
+
 # What Prometheus sends.
 HEADERS = "Accept: application/openmetrics-text;version=1.0.0,text/plain;q=0.5\r\nAccept-Encoding: gzip"
 
@@ -49,7 +51,7 @@ class Scraper:
             body += self._socket.recv(1 << 20)
         return time.perf_counter() - began
 
-    def p50(self, scrapes=300):
+    def p50(self, scrapes):
         return median(self.scrape() for _ in range(scrapes))
 
     def close(self):

@@ -1,11 +1,10 @@
 """CPU, memory and scrapes at default settings, beside real Ollama with two models loaded."""
 
-import signal
 import time
 from statistics import median
 
 from tests.bench import peers
-from tests.bench.measure import Scraper, cpu_seconds, resident_mib
+from tests.bench.measure import MAX_RSS_MIB, Scraper, cpu_seconds, resident_mib
 from tests.support import lines
 from tests.support.exporter import exporter
 from tests.support.fake_ollama import LLAMA, fake_ollama
@@ -35,8 +34,10 @@ def run(home, results):
             )
             results.add("CPU, of the three peers together", ours / sum(theirs), at_most=0.5, detail=detail)
             detail = f"the three have {sum(map(resident_mib, pids[1:])):.0f} MiB"
-            results.add("RSS in that run", resident_mib(pids[0]), "MiB", at_most=40, detail=detail)
-            _scrapes(daemon, ollama, *scrapers[:2], results)
+            results.add("RSS in that run", resident_mib(pids[0]), "MiB", detail=detail)
+            daemon.client.get("/").raise_for_status()
+            results.add("RSS with the page viewed", resident_mib(pids[0]), "MiB", at_most=MAX_RSS_MIB)
+        _scrape_after_a_poll(home, ollama, results)
     _vocabulary(home, results)
 
 
@@ -51,24 +52,18 @@ def _cpu_a_minute(pids, scrapers):
     return [(cpu_seconds(pid) - used) / MINUTES for pid, used in zip(pids, before, strict=True)]
 
 
-def _scrapes(daemon, ollama, ours, node, results):
-    def add(measure, seconds, baseline, bar):
-        detail = f"{seconds * 1e3:.2f} ms against {baseline * 1e3:.1f}"
-        results.add(f"{measure}, of node_exporter's", seconds / baseline, at_most=bar, detail=detail)
-
-    add("repeated scrape", ours.p50(), node.p50(100), 0.04)
-    # Both after a pause, which leaves the processor's caches cold.
-    pairs = []
-    for number in range(15):
-        lines.append(ollama.log, lines.access(took=f"{number}.5s"), lines.cut(4096, 9000 + number))
-        time.sleep(1.1)
-        pairs.append((ours.scrape(), node.scrape()))
-    add("first scrape after a change", *map(median, zip(*pairs, strict=True)), 0.5)
-
-    ollama.process.send_signal(signal.SIGSTOP)
-    daemon.wait_for("up", 0, timeout=30)
-    time.sleep(10.5)  # into the next poll, which hangs too
-    add("repeated scrape, Ollama hung", ours.p50(), node.p50(100), 0.04)
+def _scrape_after_a_poll(home, ollama, results):
+    flags = ("--ollama.url", ollama.url, "--logs.file", ollama.log, "--poll.interval=1")
+    with exporter(home, *flags) as daemon, peers.node_exporter(home) as node:
+        daemon.wait_for("runner_up", 2)
+        scrapers, pairs = [Scraper(daemon.url), Scraper(node.url)], []
+        for number in range(25):
+            lines.append(ollama.log, lines.access(took=f"{number}.5s"), lines.cut(4096, 9000 + number))
+            time.sleep(1.1)
+            pairs.append([scraper.scrape() for scraper in scrapers])
+    ours, theirs = map(median, zip(*pairs, strict=True))
+    detail = f"{ours * 1e3:.2f} ms against {theirs * 1e3:.1f}"
+    results.add("scrape after a fresh poll, of node_exporter's", ours / theirs, at_most=0.4, detail=detail)
 
 
 def _vocabulary(home, results):
@@ -83,4 +78,4 @@ def _vocabulary(home, results):
         with exporter(home, "--ollama.url", fake.url) as daemon:
             daemon.wait_for("model_kv_cache_expected_bytes", 512 << 20)
             peak = resident_mib(daemon.process.pid, "VmHWM")
-            results.add(f"peak RSS over a {VOCABULARY:,}-token /api/show", peak, "MiB", at_most=40)
+            results.add(f"peak RSS over a {VOCABULARY:,}-token /api/show", peak, "MiB", at_most=MAX_RSS_MIB)

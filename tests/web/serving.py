@@ -1,6 +1,7 @@
 """A WebServer with a few routes, and clients that speak to it byte by byte."""
 
 import contextlib
+import http.client
 import socket
 
 import httpx
@@ -43,6 +44,12 @@ def connect(address, tls=None, source="127.0.0.1"):
 
 def read_to_end(connection):
     return b"".join(iter(lambda: connection.recv(65536), b""))
+
+
+def is_served(connection):
+    reply = http.client.HTTPResponse(connection)
+    reply.begin()
+    return reply.read() == b"ollama_up 1\n"
 
 
 def exchange(address, data):

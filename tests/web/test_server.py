@@ -5,23 +5,42 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ollama_exporter.records.errors import UserError
 from ollama_exporter.web import server
 from ollama_exporter.web.address import format_address, listen, parse_listen_address
-from ollama_exporter.web.messages import parse_request
+from ollama_exporter.web.connection import MAX_HEAD_BYTES
 from ollama_exporter.web.server import WebServer
 from tests.support.exporter import ENV
 from tests.support.programs import eventually, free_port
-from tests.web.serving import LARGE, ROUTES, SCRAPE, client, connect, exchange, get, read_to_end, serving
+from tests.web.serving import (
+    LARGE,
+    ROUTES,
+    SCRAPE,
+    client,
+    connect,
+    exchange,
+    get,
+    is_served,
+    read_to_end,
+    serving,
+)
 
 
 @pytest.fixture
 def address():
     with serving() as bound:
         yield bound
+
+
+def head(line, *headers):
+    return "\r\n".join([f"{line} HTTP/1.1", "Host: x", *headers, "", ""]).encode()
+
+
+def padded(size):
+    return head("GET /metrics", "Cookie: " + "x" * (size - len(head("GET /metrics", "Cookie: "))))
 
 
 def statuses(replies):
@@ -99,18 +118,21 @@ def test_a_route_that_raises_gives_500_and_one_log_line(address, caplog):
     ("sent", "expected"),
     [
         (SCRAPE * 3, [200] * 3),
-        (b"\r\nGET /metrics HTTP/1.1\n\n", [200]),
-        (b"GET http://127.0.0.1/%6detrics?x HTTP/1.1\r\n\r\n", [200]),
+        (b"GET /metrics HTTP/1.1\nHost: x\n\n", [200]),
+        (head("GET http://127.0.0.1/%6detrics?x"), [200]),
         (b"GET /metrics HTTP/1.0\r\n\r\n" + SCRAPE, [200]),
-        (b"GET /metrics HTTP/1.1\r\nConnection: Close\r\n\r\n" + SCRAPE, [200]),
-        (b"GET /other HTTP/1.1\r\n\r\n" + SCRAPE, [404, 200]),
-        (b"DELETE /metrics HTTP/1.1\r\n\r\n", [405]),
-        (b"POST /metrics HTTP/1.1\r\nContent-Length: 35\r\n\r\n" + SCRAPE, [405]),
-        (b"GET /metrics HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n" + SCRAPE, [200]),
-        (b"GET /metrics HTTP/1.1\r\nContent-Length : 35\r\n\r\n" + SCRAPE, [400]),
-        (b"PRI * HTTP/2.0\r\n\r\n", [400]),
+        (head("GET /metrics", "Connection: Close") + SCRAPE, [200]),
+        (head("GET /metrics", "Connection: Upgrade", "Upgrade: h2c"), [200]),
+        (head("HEAD /metrics") + SCRAPE, [200, 200]),
+        (head("GET /other") + SCRAPE, [404, 200]),
+        (head("DELETE /metrics"), [405]),
+        (head("POST /metrics", f"Content-Length: {len(SCRAPE)}") + SCRAPE * 2, [405]),
+        (head("GET /metrics", "Transfer-Encoding: chunked") + SCRAPE, [200]),
+        (head("GET /metrics", "Content-Length : 35") + SCRAPE, [400]),
+        (b"GET /metrics HTTP/1.1\r\n\r\n", [400]),
         (b"\r\n\r\n", [400]),
-        (b"GET /metrics HTTP/1.1\r\n" + b"a: b\r\n" * 200 + b"\r\n", [400]),
+        (SCRAPE + padded(MAX_HEAD_BYTES), [200, 200]),
+        (SCRAPE + padded(MAX_HEAD_BYTES + 1), [200, 431]),
         (b"GET /" + b"x" * 1_000_000, [431]),
     ],
     ids=lambda value: str(value[:48]),
@@ -124,7 +146,7 @@ def test_a_request_may_arrive_byte_by_byte(address):
         for byte in SCRAPE:
             connection.sendall(bytes([byte]))
             exchange(address, SCRAPE)  # so that the server has seen the byte alone
-        assert connection.recv(1000).endswith(b"ollama_up 1\n")
+        assert is_served(connection)
 
 
 def test_a_tls_client_of_a_plain_server_is_refused_at_once(address):
@@ -133,10 +155,15 @@ def test_a_tls_client_of_a_plain_server_is_refused_at_once(address):
         assert statuses(read_to_end(connection)) == [400]
 
 
-@given(st.binary(max_size=30), st.binary(max_size=60))
-def test_no_bytes_make_the_parser_raise(target, headers):
-    request = parse_request(b"GET " + target + b" HTTP/1.1\r\n" + headers + b"\r\n\r\n")
-    assert request is None or all(name == name.lower() for name in request.headers)
+def test_any_bytes_get_an_answer(address, caplog):
+    @settings(deadline=None, derandomize=True)
+    @given(st.sampled_from([b"/", b"http://", b"http://["]), st.binary(max_size=8), st.binary(max_size=20))
+    def check(start, target, value):
+        sent = b"GET " + start + target + b" HTTP/1.1\r\nHost: x\r\nAccept: " + value + b"\r\n\r\n"
+        assert statuses(exchange(address, sent))[0] in (400, 404)
+
+    check()
+    assert not caplog.messages
 
 
 @pytest.mark.parametrize(
@@ -158,7 +185,7 @@ def test_close_frees_the_port_and_ends_connections():
     with serving() as address:
         connection = connect(address)
         connection.sendall(SCRAPE)
-        connection.recv(1000)
+        assert is_served(connection)
     with connection:
         assert read_to_end(connection) == b""
     eventually(lambda: listen(address)).close()
@@ -169,5 +196,5 @@ def test_yaml_and_bcrypt_are_not_imported_without_a_configuration():
 import sys
 from ollama_exporter.web.server import WebServer
 WebServer([("127.0.0.1", 0)], {}, None)
-print({"yaml", "bcrypt", "asyncio"} & set(sys.modules))"""
+print({"yaml", "bcrypt"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script], env=ENV, text=True) == "set()\n"

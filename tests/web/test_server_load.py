@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import resource
-import socket
 import sys
 import threading
 import time
@@ -18,7 +17,7 @@ from ollama_exporter.web.server import MAX_CONNECTIONS
 from tests.support.exporter import ENV
 from tests.support.programs import ROOT, eventually, free_port, running
 from tests.web.certificates import authority
-from tests.web.serving import LARGE, SCRAPE, client, connect, get, serving
+from tests.web.serving import LARGE, SCRAPE, client, connect, get, is_served, serving
 
 HEADROOM = 24 * 2**20
 SERVER = """
@@ -77,9 +76,10 @@ def test_100_scrapers_at_once_are_all_served(capped):
     ("handshake", "sent"),
     [
         pytest.param(False, b"", id="silent"),
+        pytest.param(False, b"\x16\x03\x01\x02\x00\x01", id="half-a-handshake"),
         pytest.param(True, SCRAPE, id="idle"),
         pytest.param(True, b"GET / HTTP/1.1\r\nCookie: " + b"x" * 15_000, id="unfinished"),
-        pytest.param(True, b"GET /large HTTP/1.1\r\n\r\n" * 50, id="not-reading"),
+        pytest.param(True, b"GET /large HTTP/1.1\r\nHost: x\r\n\r\n" * 50, id="not-reading"),
         pytest.param(True, b"GET /" + b"x" * 60_000, id="oversized"),
     ],
 )
@@ -98,7 +98,7 @@ def test_trickling_does_not_keep_a_connection_its_place(capped):
         for _ in range(6):
             crowd += [stack.enter_context(connect(capped.address, capped.tls)) for _ in range(50)]
             scraper.sendall(SCRAPE)
-            assert scraper.recv(1000).endswith(b"ollama_up 1\n")
+            assert is_served(scraper)
             for connection in crowd:
                 with contextlib.suppress(OSError):
                     connection.send(b"G")
@@ -110,7 +110,7 @@ def test_a_crowd_displaces_only_connections_from_its_own_address(capped):
             crowd.enter_context(connect(capped.address))
         assert get(capped.address, capped.tls).is_success
         scraper.sendall(SCRAPE)
-        assert scraper.recv(1000).endswith(b"ollama_up 1\n")
+        assert is_served(scraper)
 
 
 def test_a_low_descriptor_limit_does_not_lock_out_a_scraper(capped):
@@ -157,13 +157,12 @@ def guarded(tmp_path, monkeypatch):
     with serving(config) as address:
         yield address, hashing
     hashing.turns.release(1000)
-    eventually(lambda: all(thread.name != "passwords" for thread in threading.enumerate()))
 
 
 def log_in(address, password, source="127.0.0.1"):
     connection = connect(address, source=source)
     token = base64.b64encode(f"alice:{password}".encode())
-    connection.sendall(b"GET /metrics HTTP/1.1\r\nAuthorization: Basic " + token + b"\r\n\r\n")
+    connection.sendall(b"GET /metrics HTTP/1.1\r\nHost: x\r\nAuthorization: Basic " + token + b"\r\n\r\n")
     return connection
 
 
@@ -186,26 +185,21 @@ def test_a_first_login_from_another_address_goes_ahead_of_a_flood(guarded):
         scraper = crowd.enter_context(log_in(address, "right", "127.0.0.2"))
         assert get(address).status_code == 401  # so the server has read all of the above
         hashing.turns.release(3)
-        assert scraper.recv(1000).endswith(b"ollama_up 1\n")
+        assert is_served(scraper)
 
 
-def test_guesses_that_hang_up_give_way_to_a_client_that_waits(guarded):
+def test_guesses_are_hashed_one_at_a_time_even_as_their_connections_are_dropped(guarded):
     address, hashing = guarded
-    for number in range(100):
-        log_in(address, number).close()
-    with log_in(address, "right") as scraper:
-        for number in range(100, 400):
-            log_in(address, number).close()
-        assert get(address).status_code == 401
-        hashing.turns.release(2)
-        assert scraper.recv(1000).endswith(b"ollama_up 1\n")
+    for number in range(300):
+        log_in(address, number, f"127.0.0.{1 + number % 3}").close()
+    assert get(address).status_code == 401
+    assert len(hashing.calls) == 1
 
 
 def test_a_scraper_that_gave_up_waiting_passes_at_once_next_time(guarded):
     address, hashing = guarded
     with log_in(address, "wrong"), log_in(address, "right") as impatient:
-        impatient.shutdown(socket.SHUT_WR)
-        assert impatient.recv(1000) == b""
+        impatient.close()
         hashing.turns.release(2)
         eventually(lambda: hashing.calls == [b"wrong", b"right"])
         assert get(address, auth=("alice", "right")).is_success

@@ -54,9 +54,9 @@ class WebConfig:
     headers: tuple[tuple[str, str], ...] = ()
 
     def allows(self, certificate: Mapping[str, Any] | None) -> bool:
-        """Whether a verified client certificate has one of the allowed names."""
+        """Whether a verified client certificate has one of the allowed names, if any are listed."""
         names = (certificate or {}).get("subjectAltName", ())
-        return any(
+        return not self.allowed_sans or any(
             (str(ipaddress.ip_address(name)) if kind == "IP Address" else name) in self.allowed_sans
             for kind, name in names
         )

@@ -1,103 +1,109 @@
-"""One client's non-blocking socket. Each step is a generator that yields the event it waits for."""
+"""HTTP/1 on one client's socket. Not asyncio's streams, whose TLS takes 300 KiB for each silent client."""
 
-import re
+import asyncio
 import socket
 import ssl
 import time
-from collections.abc import Callable, Generator
-from selectors import EVENT_READ, EVENT_WRITE
+from collections.abc import Callable
+from http import HTTPStatus
 from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import h11
+
+from ollama_exporter.web.messages import Request, Response
 
 MAX_HEAD_BYTES = 16 * 1024
-_TLS_RECORD_BYTES = 16 * 1024
-_TLS_HANDSHAKE = b"\x16"
-_END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 T = TypeVar("T")
-Steps = Generator[int, None, T]
 
 
 class Connection:
-    def __init__(self, client: socket.socket, peer: str, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, client: socket.socket, peer: str) -> None:
         client.setblocking(False)
-        self.socket = (
-            tls.wrap_socket(client, server_side=True, do_handshake_on_connect=False) if tls else client
-        )
+        self.socket = client
         self.peer = peer
-        self.tls = tls
         # Only a whole request renews this, so trickling bytes earns a client nothing.
         self.last_used = time.monotonic()
-        self.deadline = 0.0
-        self._received = b""
+        self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES - 1)
 
-    def handshake(self) -> Steps[None]:
-        if isinstance(self.socket, ssl.SSLSocket):
-            yield from self._when_ready(EVENT_READ, self.socket.do_handshake)
+    async def start_tls(self, context: ssl.SSLContext) -> dict[str, Any] | None:
+        """Shake hands, and return the client's certificate."""
+        self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+        await when_ready(self.socket, self.socket.do_handshake)
+        return self.socket.getpeercert()
 
-    def await_request(self) -> Steps[None]:
-        """Give way to the other connections, then wait for the first bytes of a request."""
-        if self._received:
-            yield EVENT_WRITE
-        else:
-            yield EVENT_READ
-            yield from self._receive()
+    async def await_request(self) -> None:
+        if not self._http.trailing_data[0]:
+            await self._receive()
 
-    def read_head(self) -> Steps[bytes | None]:
-        """The request line and headers, or None when they exceed MAX_HEAD_BYTES."""
-        if self._received.startswith(_TLS_HANDSHAKE):  # https:// by mistake, and no blank line will come
-            return self._received
-        searched = 0
-        while not (end := _END_OF_HEAD.search(self._received, searched, MAX_HEAD_BYTES)):
-            if len(self._received) >= MAX_HEAD_BYTES:
-                return None
-            searched = max(0, len(self._received) - 2)
-            yield EVENT_READ
-            yield from self._receive()
-        head, self._received = self._received[: end.end()], self._received[end.end() :]
+    async def read_request(self) -> Request:
+        """Raises h11.RemoteProtocolError for anything else."""
+        while not isinstance(event := self._http.next_event(), h11.Request):
+            await self._receive()
         self.last_used = time.monotonic()
-        return head.lstrip(b"\r\n")
+        headers: dict[str, str] = {}
+        for name, value in ((name.decode(), value.decode("latin-1")) for name, value in event.headers):
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+        # No route takes a body. A request that has one is left unfinished, which ends the connection.
+        if "transfer-encoding" not in headers and headers.get("content-length", "0") == "0":
+            self._http.next_event()
+        path = event.target.decode().partition("?")[0]
+        if path.startswith(("http://", "https://")):
+            path = "/" + "".join(path.split("/", 3)[3:])
+        return Request(event.method.decode(), unquote(path), headers)
 
-    def check_open(self) -> None:
-        """Raise if the client has hung up, or keeps sending while it is owed an answer."""
-        next(self._receive(), None)
-        if len(self._received) > MAX_HEAD_BYTES:
-            raise ConnectionAbortedError
+    async def respond(self, response: Response, with_body: bool = True, keep_alive: bool = True) -> bool:
+        """Whether the connection may carry another request."""
+        headers = {"Content-Type": response.content_type, "Content-Length": str(len(response.body))}
+        headers.update(response.headers)
+        if not keep_alive or self._http.their_state is not h11.DONE:
+            headers["Connection"] = "close"
+        reason = HTTPStatus(response.status).phrase
+        await self._send(h11.Response(status_code=response.status, reason=reason, headers=[*headers.items()]))
+        if with_body:
+            await self._send(h11.Data(response.body))
+        if "Connection" in headers:
+            return False
+        await self._send(h11.EndOfMessage())
+        self._http.start_next_cycle()
+        return True
 
-    def send(self, head: bytes, body: bytes) -> Steps[None]:
-        """One write when the socket has room. Slow readers share `body` and hold no copy of it."""
-        rest = memoryview(body)
-        while head or rest:
-            if self.tls:
-                record = head + rest[: _TLS_RECORD_BYTES - len(head)]
-                sent = yield from self._when_ready(EVENT_WRITE, self.socket.send, record)
-            else:
-                sent = yield from self._when_ready(EVENT_WRITE, self.socket.sendmsg, (head, rest))
-            head, rest = head[sent:], rest[max(0, sent - len(head)) :]
-
-    def linger(self) -> Steps[None]:
+    async def linger(self) -> None:
         """Discard input until the client closes. Closing on unread input would reset the answer away."""
         self.socket.shutdown(socket.SHUT_WR)
-        while True:
-            self._received = b""
-            yield EVENT_READ
-            yield from self._receive()
+        while await when_ready(self.socket, self.socket.recv, MAX_HEAD_BYTES):
+            pass
 
-    def _receive(self) -> Steps[None]:
-        # A whole record at a time leaves nothing inside OpenSSL, where the selector could not see it.
-        data = yield from self._when_ready(EVENT_READ, self.socket.recv, _TLS_RECORD_BYTES)
-        if not data:
+    async def _receive(self) -> None:
+        room = MAX_HEAD_BYTES - len(self._http.trailing_data[0])
+        if not (data := await when_ready(self.socket, self.socket.recv, room)):
             raise ConnectionResetError
-        self._received += data
+        self._http.receive_data(data)
 
-    @staticmethod
-    def _when_ready(event: int, operation: Callable[..., T], *arguments: Any) -> Steps[T]:
-        while True:
-            try:
-                return operation(*arguments)
-            except BlockingIOError:
-                wanted = event
-            except ssl.SSLWantReadError:
-                wanted = EVENT_READ
-            except ssl.SSLWantWriteError:
-                wanted = EVENT_WRITE
-            yield wanted
+    async def _send(self, event: h11.Event) -> None:
+        rest = memoryview(self._http.send(event) or b"")
+        while rest:
+            rest = rest[await when_ready(self.socket, self.socket.send, rest, writes=True) :]
+
+
+async def when_ready(sock: socket.socket, call: Callable[..., T], *arguments: Any, writes: bool = False) -> T:
+    """The result of a call on a non-blocking socket. asyncio's own sock_recv and the like refuse TLS."""
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    await asyncio.sleep(0)  # a client that is always ready must still give way to the others
+    while True:
+        try:
+            return call(*arguments)
+        except BlockingIOError:
+            watch = loop.add_writer if writes else loop.add_reader
+        except ssl.SSLWantReadError:
+            watch = loop.add_reader
+        except ssl.SSLWantWriteError:
+            watch = loop.add_writer
+        ready.clear()
+        watch(sock.fileno(), ready.set)
+        try:
+            await ready.wait()
+        finally:
+            loop.remove_reader(sock.fileno())
+            loop.remove_writer(sock.fileno())

@@ -1,30 +1,29 @@
-"""The HTTP server: one thread that waits on every socket.
+"""The HTTP server: one thread, on which routes run too, so they must not wait for anything.
 
-With http.server's thread for each connection, idle clients either use up the memory or, once threads are
-capped, lock Prometheus out. Here a connection costs a few kilobytes and the stalest gives way to a new one.
-Routes run on the server's thread, so they must not wait for anything.
+docs/security.md has its limits, and why no ready-made server keeps them.
 """
 
+import asyncio
 import contextlib
 import logging
-import math
 import resource
-import selectors
 import socket
 import ssl
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
 from http import HTTPStatus
 from pathlib import Path
 
-from ollama_exporter.web.address import listen, parse_listen_address
-from ollama_exporter.web.config import WebConfig, WebConfigFile
-from ollama_exporter.web.connection import Connection, Steps
-from ollama_exporter.web.messages import Request, Response, parse_request, refusal, response_head
+import h11
 
-__all__ = ["Request", "Response", "WebServer", "listen", "parse_listen_address"]
+from ollama_exporter.web.address import listen
+from ollama_exporter.web.config import WebConfig, WebConfigFile
+from ollama_exporter.web.connection import Connection, when_ready
+from ollama_exporter.web.messages import Request, Response, refusal
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +34,6 @@ _LINGER_SECONDS = 2.0
 _GRACE_SECONDS = 0.1  # a full server lets new clients queue before it drops a connection this fresh
 _SOCKET_BUFFER_BYTES = 64 * 1024  # the kernel would grow each to megabytes for a client that never reads
 _LOG_INTERVAL_SECONDS = 60.0
-_NO_CONFIG = WebConfig()
 
 
 class WebServer:
@@ -46,179 +44,107 @@ class WebServer:
         config_file: Path | None = None,
     ) -> None:
         self._routes = routes
-        self._config = WebConfigFile(config_file).current if config_file else lambda: _NO_CONFIG
-        with contextlib.ExitStack() as resources:
-            self._listeners = [resources.enter_context(listen(address)) for address in addresses]
-            self._selector = resources.enter_context(selectors.DefaultSelector())
-            self._wakeups, self._waker = map(resources.enter_context, socket.socketpair())
-            self._resources = resources.pop_all()
+        self._config = WebConfigFile(config_file).current if config_file else WebConfig
+        with contextlib.ExitStack() as ports:
+            self._listeners = [ports.enter_context(listen(address)) for address in addresses]
+            self._ports = ports.pop_all()
         for listener in self._listeners:  # accepted sockets inherit the options
             listener.setblocking(False)
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER_BYTES)
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _SOCKET_BUFFER_BYTES)
-        self._waker.setblocking(False)
-        self._selector.register(self._wakeups, selectors.EVENT_READ)
         self.addresses: list[tuple[str, int]] = [listener.getsockname()[:2] for listener in self._listeners]
-        self._conversations: dict[Connection, Steps[None]] = {}
-        self._woken: deque[Connection] = deque()
-        self._next_expiry = math.inf
-        self._accept_again_at = 0.0
+        self._connections: dict[Connection, asyncio.Task[None]] = {}
         self._quiet_until: dict[str, float] = {}
-        self._closed = False
-        self._thread = threading.Thread(target=self._serve, name="web", daemon=True)
+        self._closing: Future[None] = Future()
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()), name="web", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
     def close(self) -> None:
-        """Free the ports and drop every connection, without waiting for any."""
-        self._closed = True
-        if self._thread.ident is None:
-            self._resources.close()
-            return
-        for listener in self._listeners:
-            with contextlib.suppress(OSError):
-                listener.shutdown(socket.SHUT_RDWR)
-        self._wake()
+        """Drop every connection and free the ports."""
+        self._closing.cancel()
+        if self._thread.is_alive():
+            self._thread.join(timeout=1)
+        self._ports.close()
 
-    def _serve(self) -> None:
-        with self._resources:
-            while not self._closed:
-                try:
-                    self._turn()
-                except (OSError, MemoryError) as error:  # out of descriptors or memory, which may pass
-                    self._complain("cannot accept a connection: %r", error)
-                    time.sleep(_GRACE_SECONDS)
-            for connection in list(self._conversations):
-                self._drop(connection)
+    async def _serve(self) -> None:
+        accepting = [asyncio.create_task(self._accept(listener)) for listener in self._listeners]
+        await asyncio.wait([*accepting, asyncio.wrap_future(self._closing)], return_when="FIRST_COMPLETED")
 
-    def _turn(self) -> None:
-        now = time.monotonic()
-        if now >= self._next_expiry:
-            for connection in [c for c in self._conversations if c.deadline <= now]:
-                self._drop(connection)
-            self._next_expiry = min((c.deadline for c in self._conversations), default=math.inf)
-        if now >= self._accept_again_at:
-            self._accept_again_at = math.inf
-            for listener in self._listeners:
-                self._selector.register(listener, selectors.EVENT_READ, listener)
-        timeout = min(self._next_expiry, self._accept_again_at) - now
-        for key, _ in self._selector.select(None if timeout == math.inf else timeout):
-            if isinstance(key.data, Connection):
-                self._advance(key.data)
-            elif key.data is None:
-                self._wakeups.recv(4096)
-                while self._woken:
-                    self._advance(self._woken.popleft())
-            elif self._accept_again_at == math.inf and not self._closed and self._make_room():
-                self._accept(key.data)
+    async def _accept(self, listener: socket.socket) -> None:
+        while True:
+            try:
+                client, address = await when_ready(listener, listener.accept)
+                await self._make_room()
+                connection = Connection(client, address[0])
+                self._connections[connection] = asyncio.create_task(self._attend(connection))
+            except (OSError, MemoryError) as error:  # out of descriptors or memory, which may pass
+                self._complain("cannot accept a connection: %r", error)
+                await asyncio.sleep(_GRACE_SECONDS)
 
-    def _make_room(self) -> bool:
+    async def _make_room(self) -> None:
         """When full, drop the stalest connection of the address that holds the most."""
         descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         limit = min(MAX_CONNECTIONS, descriptors // 2)  # the sources need some too
-        if len(self._conversations) < limit:
-            return True
-        held = Counter(connection.peer for connection in self._conversations)
-        stalest = min(self._conversations, key=lambda c: (-held[c.peer], c.last_used))
-        if time.monotonic() < stalest.last_used + _GRACE_SECONDS:
-            self._accept_again_at = stalest.last_used + _GRACE_SECONDS
-            for listener in self._listeners:
-                self._selector.unregister(listener)
-            return False
-        self._complain("%d connections are open, most from %s; dropping the stalest", limit, stalest.peer)
-        self._drop(stalest)
-        return True
+        while len(self._connections) >= limit:
+            held = Counter(connection.peer for connection in self._connections)
+            stalest = min(self._connections, key=lambda c: (-held[c.peer], c.last_used))
+            if (grace := stalest.last_used + _GRACE_SECONDS - time.monotonic()) > 0:
+                await asyncio.sleep(grace)
+                continue
+            self._complain("%d connections are open, most from %s; dropping the stalest", limit, stalest.peer)
+            self._connections.pop(stalest).cancel()
 
-    def _accept(self, listener: socket.socket) -> None:
-        config = self._config()
+    async def _attend(self, connection: Connection) -> None:
         try:
-            client, address = listener.accept()
-            connection = Connection(client, address[0], config.tls)
-        except (BlockingIOError, ConnectionError, ssl.SSLError):  # the client has already gone
-            return
-        self._selector.register(connection.socket, selectors.EVENT_READ, connection)
-        self._conversations[connection] = self._converse(connection, config)
-        self._advance(connection)
-
-    def _advance(self, connection: Connection) -> None:
-        """Run a conversation until it has to wait."""
-        if connection not in self._conversations:
-            return
-        try:
-            self._selector.modify(connection.socket, next(self._conversations[connection]), connection)
-            return
+            await self._converse(connection)
         except ssl.SSLError as error:
             if not isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError):
                 self._complain("TLS with %s failed: %s", connection.peer, error.reason)
-        except (StopIteration, OSError):
+        except OSError:  # it hung up, or ran out of time
             pass
-        except Exception as error:  # one connection must not end the thread that serves them all
+        except Exception as error:
             self._complain("dropped a connection from %s: %r", connection.peer, error)
-        self._drop(connection)
+        finally:
+            self._connections.pop(connection, None)
+            connection.socket.close()
 
-    def _drop(self, connection: Connection) -> None:
-        self._conversations.pop(connection).close()
-        self._selector.unregister(connection.socket)
-        connection.socket.close()
-
-    def _allow(self, connection: Connection, seconds: float) -> None:
-        connection.deadline = time.monotonic() + seconds
-        self._next_expiry = min(self._next_expiry, connection.deadline)
-
-    def _converse(self, connection: Connection, config: WebConfig) -> Steps[None]:
-        self._allow(connection, REQUEST_SECONDS)
-        yield from connection.handshake()
-        client = connection.socket
-        if (
-            config.allowed_sans
-            and isinstance(client, ssl.SSLSocket)
-            and not config.allows(client.getpeercert())
-        ):
-            self._complain("refused %s: its certificate has none of client_allowed_sans", connection.peer)
-            return
-        while True:
-            yield from connection.await_request()
-            self._allow(connection, REQUEST_SECONDS)
-            if not (yield from self._exchange(connection)):
-                break
-            self._allow(connection, IDLE_SECONDS)
-        self._allow(connection, _LINGER_SECONDS)
-        yield from connection.linger()
-
-    def _exchange(self, connection: Connection) -> Steps[bool]:
-        """Answer one request, and say whether the connection may carry another."""
-        head = yield from connection.read_head()
+    async def _converse(self, connection: Connection) -> None:
         config = self._config()
-        request = parse_request(head) if head else None
-        if head is None:
-            response = refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
-        elif request is None:
-            response = refusal(HTTPStatus.BAD_REQUEST)
-        elif not (yield from self._authenticate(connection, request, config)):
+        async with asyncio.timeout(REQUEST_SECONDS):
+            if config.tls and not config.allows(await connection.start_tls(config.tls)):
+                self._complain("refused %s: its certificate has none of client_allowed_sans", connection.peer)
+                return
+            await connection.await_request()
+        while True:
+            async with asyncio.timeout(REQUEST_SECONDS):
+                if not await self._exchange(connection, config.tls):
+                    break
+            async with asyncio.timeout(IDLE_SECONDS):
+                await connection.await_request()
+        async with asyncio.timeout(_LINGER_SECONDS):
+            await connection.linger()
+
+    async def _exchange(self, connection: Connection, tls: ssl.SSLContext | None) -> bool:
+        """Answer one request, and say whether the connection may carry another."""
+        try:
+            request = await connection.read_request()
+        except h11.RemoteProtocolError as error:
+            response = refusal(HTTPStatus(error.error_status_hint), *self._config().headers)
+            return await connection.respond(response)
+        config = self._config()
+        authorization = request.headers.get("authorization", "")
+        if config.passwords and not await config.passwords.check(authorization, connection.peer):
             response = refusal(HTTPStatus.UNAUTHORIZED, ("WWW-Authenticate", 'Basic realm="ollama-exporter"'))
         else:
             response = self._route(request)
-        # New TLS settings may no longer admit this client, so it has to shake hands again.
-        keep_alive = request is not None and request.keep_alive and connection.tls is config.tls
-        headers = config.headers if keep_alive else (*config.headers, ("Connection", "close"))
-        body = b"" if request and request.method == "HEAD" else response.body
-        yield from connection.send(response_head(response, headers), body)
-        return keep_alive
-
-    def _authenticate(self, connection: Connection, request: Request, config: WebConfig) -> Steps[bool]:
-        if not config.passwords:
-            return True
-        authorization = request.headers.get("authorization", "")
-        check = config.passwords.check(authorization, connection.peer, lambda: self._wake(connection))
-        try:
-            while check.passed is None:
-                connection.check_open()
-                yield selectors.EVENT_READ
-        finally:
-            check.notify = None
-        return check.passed
+        return await connection.respond(
+            replace(response, headers=response.headers + config.headers),
+            with_body=request.method != "HEAD",
+            keep_alive=tls is config.tls,  # new TLS settings may no longer admit this client
+        )
 
     def _route(self, request: Request) -> Response:
         route = self._routes.get(request.path)
@@ -231,12 +157,6 @@ class WebServer:
         except Exception as error:
             log.error("cannot serve %s: %r", request.path, error, exc_info=log.isEnabledFor(logging.DEBUG))
             return refusal(HTTPStatus.INTERNAL_SERVER_ERROR)
-
-    def _wake(self, *connections: Connection) -> None:
-        """Interrupt the wait from another thread."""
-        self._woken.extend(connections)
-        with contextlib.suppress(OSError):  # closed, or enough wake-ups are already pending
-            self._waker.send(b"\0")
 
     def _complain(self, message: str, *arguments: object) -> None:
         """Warn of what clients can cause at will, once a minute for each kind."""
