@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ollama_exporter.grammar import access
 from ollama_exporter.grammar.command import parse_command
 from ollama_exporter.grammar.decoder import Decoder
 from ollama_exporter.records import events as ev
@@ -135,7 +134,9 @@ def test_reasons_for_a_failed_load(error, reason):
     ],
 )
 def test_go_durations(took, seconds):
-    assert events(lines.access(took=took)) == [ev.Answered("/api/chat", "200", [pytest.approx(seconds)])]
+    assert events(lines.access(took=took)) == [
+        ev.Answered("/api/chat", "200", pytest.approx(seconds), "127.0.0.1")
+    ]
 
 
 @given(st.text(st.characters(exclude_characters="\n"), max_size=80))
@@ -148,15 +149,15 @@ def test_routes_and_own_polls():
     found = events(
         lines.access("/v1/messages?beta=true"),
         lines.access(f"/api/blobs/{lines.blob('a')}"),
-        lines.access("/api/ps", client=access.OWN_ADDRESS),
+        lines.access("/api/ps", client=routes.OWN_ADDRESS),
         lines.access("/api/tags", client="2001:db8:aaaa:bbbb:cccc:dddd:eeee:1"),
     )
     assert [request.route for request in found] == ["/v1/messages", "/api/blobs/:digest", "/api/tags"]
 
 
-def test_only_a_round_time_is_a_client_giving_up():
-    found = events(lines.access(code=500, took=took) for took in ("5m0s", "4m59s", "4m47s", "0s"))
-    assert [event.seconds for event in found if isinstance(event, ev.ClientGaveUp)] == [300, 299]
+@pytest.mark.parametrize(("took", "gave_up"), [("5m0s", 1), ("4m59s", 1), ("4m47s", 0), ("0s", 0)])
+def test_only_a_round_time_is_a_client_giving_up(took, gave_up):
+    assert len(saved(lines.access(code=500, took=took)).findings("OllamaClientTimeout")) == gave_up
 
 
 def test_the_weights_are_those_after_model_even_with_spaces_in_the_path():

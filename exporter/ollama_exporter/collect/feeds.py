@@ -12,7 +12,7 @@ from ollama_exporter.collect.target import Target
 from ollama_exporter.grammar.decoder import Decoder
 from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.events import (
-    AccessEvent,
+    Answered,
     ChatCut,
     LoadStarted,
     PromptCut,
@@ -130,7 +130,7 @@ def _split_by_date(decoded: Decoded, started: float) -> tuple[list[Timed], list[
     )
     first = next(zoned, len(events))
     since = events[first:]
-    stale = [timed for timed in since if isinstance(timed[1], AccessEvent) and (timed[0] or 0) < started - 1]
+    stale = [timed for timed in since if isinstance(timed[1], Answered) and (timed[0] or 0) < started - 1]
     return events[:first] + stale, [timed for timed in since if timed not in stale]
 
 

@@ -12,7 +12,7 @@ _COLOUR = re.compile(r"(?:\x1b|#033)\[[\d;]{0,20}[mK]")
 # Not events, but proof that a log is Ollama's.
 _FAMILIAR = re.compile(r"(?:llama|llm|ggml|common)_\w+: |srv |slot |load_tensors: ")
 # Most of the other lines, which need no search for a prefix.
-_BARE = re.compile(r"time=|(?:slot|srv ) [ \w()]{12}: ")
+_BARE = re.compile(r"time=|\[GIN\] |(?:slot|srv ) [ \w()]{12}: ")
 _STEPS_BACK = 2  # A server and its runners write to one log, and not quite in order.
 
 
@@ -45,31 +45,24 @@ class Decoder:
     def decode(self, batch: LogBatch, now: float | None = None) -> Decoded:
         """`now` is given for lines that were just written, and dates those that carry no time."""
         events: list[ev.Timed] = []
-        requests = list(batch.access_lines)
         lines = _plain(batch.text).split("\n")[:-1]
         for line in lines:
-            if line.startswith(ACCESS_MARK):
-                requests.append(line)
-            elif _BARE.match(line):
-                self._add(events, requests, line.rstrip(), Origin.OLLAMA, now)
+            if _BARE.match(line):
+                self._add(events, line.rstrip(), Origin.OLLAMA, now)
             elif unwrapped := self._envelopes.unwrap(line.lstrip("\ufeff\ufffd")):
                 message, origin, stamp = unwrapped
-                self._add(events, requests, _plain(message).rstrip(), origin, now, stamp)
+                self._add(events, _plain(message).rstrip(), origin, now, stamp)
         for message, origin, time in batch.entries:
             self._saw_kernel |= origin is Origin.SYSTEM
-            self._add(events, requests, _plain(message).rstrip(), origin, time)
-        if requests:
-            self._last_access = requests[-1]
-            events += access.parse(requests, now)
-            # Any program built on gin has such lines.
-            self.saw_ollama = self.saw_ollama or any(map(access.has_ollamas_route, requests))
+            self._add(events, _plain(message).rstrip(), origin, time)
+        for message in batch.access_lines:
+            self._add(events, message, Origin.OLLAMA, now)
         too_long, self._envelopes.too_long = batch.too_long + self._envelopes.too_long, 0
         return Decoded(events, len(lines) + len(batch.entries) + len(batch.access_lines), too_long, batch.uid)
 
     def _add(
         self,
         events: list[ev.Timed],
-        requests: list[str],
         message: str,
         origin: Origin | None,
         time: float | None,
@@ -79,7 +72,11 @@ class Decoder:
         if origin is Origin.SYSTEM:
             event = system.parse(message)
         elif message.startswith(ACCESS_MARK):
-            requests.append(message)
+            self._last_access = message
+            # Any program built on gin has such lines.
+            self.saw_ollama = self.saw_ollama or access.has_ollamas_route(message)
+            if answered := access.parse(message):
+                events.append((time or access.stamp(message), answered))
             return
         elif line := server.LINE.match(message):
             event = server.parse(line)
@@ -99,7 +96,7 @@ class Decoder:
             time = self._prefix_time(stamp)
         if time is None and isinstance(event, ev.PromptBegan | ev.PromptRejected | ev.ContextShifted):
             # Hours can pass between timed lines, but the access log keeps ticking.
-            time = access.stamp(requests[-1] if requests else self._last_access)
+            time = access.stamp(self._last_access)
         if isinstance(event, ev.KillEvent):
             self._saw_kernel = True
         else:

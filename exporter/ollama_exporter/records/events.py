@@ -196,26 +196,13 @@ PromptEvent = (
 )
 
 
-# The access log
-
-
 class Answered(NamedTuple):
-    """The access lines of one route and status."""
+    """A line of the access log."""
 
     route: str
     code: str
-    seconds: list[float]  # ascending
-
-
-class QueueFull(NamedTuple):
-    pass
-
-
-class ClientGaveUp(NamedTuple):
     seconds: float
-
-
-AccessEvent = Answered | QueueFull | ClientGaveUp
+    client: str
 
 
 # Kills
@@ -255,5 +242,5 @@ class UnitFailed(NamedTuple):
 
 KillEvent = OomReportBegan | ProcessKilled | GroupDoomed | UnitKilled | UnitFailed
 
-Event = ServerEvent | LoadEvent | PromptEvent | AccessEvent | KillEvent
+Event = ServerEvent | LoadEvent | PromptEvent | Answered | KillEvent
 Timed = tuple[float | None, Event]

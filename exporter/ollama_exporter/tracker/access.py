@@ -12,6 +12,7 @@ from ollama_exporter.tracker.when import When
 # These series exist before their first request, so that the first error is an increase.
 _MAIN_ROUTES = (routes.CHAT, routes.GENERATE, routes.EMBED, routes.V1_CHAT)
 _MAIN_CODES = ("200", "500", "503")
+_ROUND_TIMEOUT = 30  # Clients time out at multiples of this many seconds.
 
 
 class AccessLog:
@@ -23,18 +24,24 @@ class AccessLog:
         self.last_answer: float | None = None
         self.catalog_changes = 0
 
-    def apply(self, event: ev.AccessEvent, at: When) -> None:
-        match event:
-            case ev.Answered(route, code, seconds):
-                if route in routes.INFERENCE and code == "200":
-                    self.last_answer = max(self.last_answer or 0, at.time or 0) or None
-                if at.counted:
-                    self.catalog_changes += route in routes.CATALOG
-                    self.requests[route, code] += len(seconds)
-                    if route not in self.durations:
-                        self.durations[route] = Buckets(REQUEST_SECONDS)
-                    self.durations[route].add_ascending(seconds)
-            case ev.QueueFull():
-                self._tallies.note(self._tallies.of(None), Trouble.QUEUE_FULL, at.time)
-            case ev.ClientGaveUp(waited):
-                self._tallies.note(self._tallies.of(None), Trouble.CLIENT_GAVE_UP, at.time, waited)
+    def apply(self, event: ev.Answered, at: When) -> None:
+        route, code, seconds, _ = event
+        if at.counted:
+            self.catalog_changes += route in routes.CATALOG
+            self.requests[route, code] += 1
+            if route not in self.durations:
+                self.durations[route] = Buckets(REQUEST_SECONDS)
+            self.durations[route].add(seconds)
+        if route not in routes.INFERENCE:
+            return
+        if code == "200":
+            self.last_answer = max(self.last_answer or 0, at.time or 0) or None
+        elif code == "503":
+            self._tallies.note(self._tallies.of(None), Trouble.QUEUE_FULL, at.time)
+        elif code in ("499", "500") and _is_round(seconds):
+            self._tallies.note(self._tallies.of(None), Trouble.CLIENT_GAVE_UP, at.time, seconds)
+
+
+def _is_round(seconds: float) -> bool:
+    """Above a minute the log drops the fraction, so a timeout of 5 minutes can read 4m59s."""
+    return seconds + 1 >= _ROUND_TIMEOUT and (seconds + 1) % _ROUND_TIMEOUT <= 1.3

@@ -1,7 +1,6 @@
 """A histogram that is still being filled."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from bisect import bisect_left
 
 from ollama_exporter.records.snapshot import Histogram
 
@@ -18,19 +17,6 @@ class Buckets:
     def add(self, value: float) -> None:
         self._counts[bisect_left(self._bounds, value)] += 1
         self._total += value
-
-    def add_ascending(self, values: Sequence[float]) -> None:
-        done = 0
-        while done < len(values):
-            bucket = bisect_left(self._bounds, values[done])
-            end = (
-                bisect_right(values, self._bounds[bucket], done)
-                if bucket < len(self._bounds)
-                else len(values)
-            )
-            self._counts[bucket] += end - done
-            done = end
-        self._total += sum(values)
 
     def absorb(self, other: "Buckets") -> None:
         self._counts = [own + others for own, others in zip(self._counts, other._counts, strict=True)]

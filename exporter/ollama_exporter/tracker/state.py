@@ -47,12 +47,11 @@ class State:
                 (ev.ServerEvent, self._apply_server_event),
                 (ev.LoadEvent, self.loads.apply),
                 (ev.PromptEvent, self.requests.apply),
-                (ev.AccessEvent, self.access.apply),
                 (ev.KillEvent, self.kills.apply),
             )
             for kind in get_args(events)
         }
-        self._handlers[ev.ChatCut] = self._apply_chat_cut
+        self._handlers |= {ev.ChatCut: self._apply_chat_cut, ev.Answered: self.access.apply}
 
     def apply(self, log: str, decoded: Decoded, counted: bool) -> None:
         clock = self.logs.clocks.get(log)
@@ -61,7 +60,7 @@ class State:
         for exact, event in decoded.events:
             self._handlers[type(event)](event, When(log, counted, exact, exact or clock))
             # The access log's times are in the server's zone, which may not be ours.
-            if exact and not isinstance(event, ev.AccessEvent):
+            if exact and not isinstance(event, ev.Answered):
                 clock = exact
         self.logs.clocks[log], self.latest = clock, When(log, counted, None, clock)
 
