@@ -24,7 +24,6 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
         daemon = Daemon(target, arguments.poll_interval)
         served = routes(
             daemon.tracker,
-            target.unit,
             target.endpoint.url,
             arguments.web_telemetry_path,
             daemon.is_ready,

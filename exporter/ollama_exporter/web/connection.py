@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import h11
 
-from ollama_exporter.web.messages import Request, Response
+from ollama_exporter.web.messages import HttpRequest, Response
 
 MAX_HEAD_BYTES = 16 * 1024
 
@@ -37,7 +37,7 @@ class Connection:
         if not self._http.trailing_data[0]:
             await self._receive()
 
-    async def read_request(self) -> Request:
+    async def read_request(self) -> HttpRequest:
         """Raises h11.RemoteProtocolError for anything else."""
         while not isinstance(event := self._http.next_event(), h11.Request):
             await self._receive()
@@ -51,7 +51,7 @@ class Connection:
         path = event.target.decode().partition("?")[0]
         if path.startswith(("http://", "https://")):
             path = "/" + "".join(path.split("/", 3)[3:])
-        return Request(event.method.decode(), unquote(path), headers)
+        return HttpRequest(event.method.decode(), unquote(path), headers)
 
     async def respond(self, response: Response, with_body: bool = True, keep_alive: bool = True) -> bool:
         """Whether the connection may carry another request."""

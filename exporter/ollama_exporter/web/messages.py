@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 
 @dataclass(frozen=True)
-class Request:
+class HttpRequest:
     method: str
     path: str
     headers: Mapping[str, str] = field(repr=False)  # names in lower case; may hold a password

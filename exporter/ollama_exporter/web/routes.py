@@ -7,7 +7,7 @@ from prometheus_client.exposition import choose_encoder
 
 from ollama_exporter.metrics import exposition
 from ollama_exporter.tracker import Tracker
-from ollama_exporter.web.messages import Request, Response
+from ollama_exporter.web.messages import HttpRequest, Response
 
 _VARY = ("Vary", "Accept, Accept-Encoding")
 _PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'"
@@ -15,13 +15,12 @@ _PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; ba
 
 def routes(
     tracker: Tracker,
-    unit: str,
     ollama_url: str,
     metrics_path: str,
     is_ready: Callable[[], bool],
     is_alive: Callable[[], bool],
-) -> Mapping[str, Callable[[Request], Response]]:
-    def metrics(request: Request) -> Response:
+) -> Mapping[str, Callable[[HttpRequest], Response]]:
+    def metrics(request: HttpRequest) -> Response:
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
         body = exposition.render(tracker.snapshot(), encode)
         # Debian 12's gzip_accepted() takes the refusal `gzip;q=0` for consent.
@@ -29,10 +28,10 @@ def routes(
             return Response(body, content_type, headers=(_VARY,))
         return Response(gzip.compress(body, 1), content_type, headers=(_VARY, ("Content-Encoding", "gzip")))
 
-    def page(_: Request) -> Response:
+    def page(_: HttpRequest) -> Response:
         from ollama_exporter.web.page import render
 
-        html = render(tracker.snapshot(), tracker.history(), unit, ollama_url, metrics_path)
+        html = render(tracker.snapshot(with_history=True), ollama_url, metrics_path)
         headers = (("Content-Security-Policy", _PAGE_POLICY), ("Cache-Control", "no-store"))
         return Response(html.encode(), "text/html; charset=utf-8", headers=headers)
 

@@ -23,7 +23,7 @@ import h11
 from ollama_exporter.web.address import listen
 from ollama_exporter.web.config import WebConfig, WebConfigFile
 from ollama_exporter.web.connection import Connection, when_ready
-from ollama_exporter.web.messages import Request, Response, refusal
+from ollama_exporter.web.messages import HttpRequest, Response, refusal
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class WebServer:
     def __init__(
         self,
         addresses: Sequence[tuple[str, int]],
-        routes: Mapping[str, Callable[[Request], Response]],
+        routes: Mapping[str, Callable[[HttpRequest], Response]],
         config_file: Path | None = None,
     ) -> None:
         self._routes = routes
@@ -146,7 +146,7 @@ class WebServer:
             keep_alive=tls is config.tls,  # new TLS settings may no longer admit this client
         )
 
-    def _route(self, request: Request) -> Response:
+    def _route(self, request: HttpRequest) -> Response:
         route = self._routes.get(request.path)
         if route is None:
             return refusal(HTTPStatus.NOT_FOUND)
