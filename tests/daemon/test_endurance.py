@@ -1,6 +1,7 @@
 """Long runs, floods, and a host that misbehaves."""
 
-import os
+import builtins
+import io
 import shutil
 import signal
 import time
@@ -35,7 +36,7 @@ def fake():
 def footprint(daemon):
     process = psutil.Process(daemon.process.pid)
     series = len(daemon.scrape().samples)
-    # A poll has a thread and some files of its own for a moment.
+    # A poll has some files of its own for a moment.
     looks = [(process.num_threads(), process.num_fds(), time.sleep(0.011)) for _ in range(20)]
     return process.memory_info().rss, min(look[0] for look in looks), min(look[1] for look in looks), series
 
@@ -143,7 +144,8 @@ class ProcTree:
         fields = Path("/proc/self/stat").read_text().rpartition(")")[2].split()
         fields[1], fields[19] = str(parent), str(born)
         (directory / "stat").write_text(f"{pid} ({Path(command.split()[0]).name}) {' '.join(fields)}")
-        (directory / "status").write_text(Path("/proc/self/status").read_text())
+        for name in ("status", "statm"):
+            (directory / name).write_text(Path("/proc/self", name).read_text())
         (directory / "cmdline").write_text(command.replace(" ", "\0") + "\0")
         (directory / "cgroup").write_text("0::/system.slice/ollama.service\n")
 
@@ -176,7 +178,7 @@ def test_a_runner_is_found_under_a_pid_that_was_anothers(proc):
     assert proc.runners(news=2) == [700]
 
 
-@pytest.mark.parametrize("file", ["stat", "status"])
+@pytest.mark.parametrize("file", ["stat", "statm", "status"])
 @pytest.mark.parametrize("vanish", [Path.unlink, lambda path: path.write_text("")])
 def test_a_process_that_goes_in_the_middle_of_a_read(proc, file, vanish):
     vanish(proc.root / "600" / file)
@@ -187,13 +189,17 @@ def test_a_steady_poll_opens_no_other_process(proc, monkeypatch):
     for pid in range(1000, 1050):
         proc.add(pid, 1, "sleep")
     proc.runners(news=1)
-    opened, real_open = [], os.open
-    monkeypatch.setattr(
-        os, "open", lambda path, *rest: opened.append(Path(path).parent.name) or real_open(path, *rest)
-    )
+    opened, real_open = set(), open
+
+    def spy(path, *arguments, **options):
+        opened.add(Path(path).parent.name)
+        return real_open(path, *arguments, **options)
+
+    for module in (builtins, io):
+        monkeypatch.setattr(module, "open", spy)
     for _ in range(20):
         proc.runners(news=1)
-    assert set(opened) == {"500", "600", "601"}
+    assert set(filter(str.isdecimal, opened)) == {"500", "600", "601"}
 
 
 def test_an_address_that_the_host_gets_after_the_start_is_local(fake, monkeypatch):

@@ -51,7 +51,8 @@ def test_a_failing_show_leaves_the_rest_of_the_reading(fake):
     fake.faults["/api/show"] = lambda handler: handler.reply(500, {"error": "bad"})
     reading, problem = Api(Client(parse_endpoint(fake.url))).read()
     assert [model.context for model in reading.loaded] == [4096]
-    assert "/api/show answered 500" in problem
+    assert problem.cause.endswith("/api/show answered 500")
+    assert str(problem) == f"{problem.cause}; {problem.remedy}"
 
 
 def trickle(opening):
@@ -76,6 +77,7 @@ def flood(handler):
         (lambda handler: time.sleep(2), "did not answer"),
         (trickle(b"HTTP/1.1 200 OK\r\nX:"), "did not answer"),
         (trickle(b"HTTP/1.0 200 OK\r\n\r\n"), "did not answer"),
+        (trickle(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1;"), "did not answer"),
         (flood, "sent over 4 MiB"),
         (lambda handler: handler.wfile.write(b"SSH-2.0\r\n\r\n"), "no HTTP reply"),
         (lambda handler: handler.reply(200, b"[" * 100_000), "JSON object"),
@@ -89,6 +91,17 @@ def test_no_reply_lasts_or_grows_without_end(fake, fault, message):
         client.call("/api/ps", timeout=1)
     fake.faults.clear()
     assert client.call("/api/ps") == {"models": []}
+
+
+def test_a_vocabulary_without_end_runs_out_of_time(fake):
+    def fault(handler):
+        handler.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n{"tokenizer.ggml.tokens":[')
+        while True:
+            handler.wfile.write(b'"a",' * 10_000)
+
+    fake.faults["*"] = fault
+    with pytest.raises(SourceError, match="did not answer"):
+        Client(parse_endpoint(fake.url)).call("/api/show", {"model": "a"}, 0.3, without_vocabulary)
 
 
 @given(st.lists(st.text('"]\\[,a\n')), st.text('"tokenizer.a:[\\'), st.integers(1, 200))

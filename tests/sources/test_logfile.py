@@ -1,5 +1,4 @@
 import os
-import resource
 
 import pytest
 from hypothesis import given
@@ -7,7 +6,6 @@ from hypothesis import strategies as st
 
 from ollama_exporter.records.logs import MAX_LINE
 from ollama_exporter.sources import logfile
-from ollama_exporter.sources.inotify import Changes
 from ollama_exporter.sources.kmsg import _available
 from ollama_exporter.sources.lines import CHUNK, Lines
 from tests.support.lines import append
@@ -28,7 +26,7 @@ def test_lines_over_the_limit_are_skipped_and_counted_however_they_arrive(length
 
 @pytest.fixture
 def followed(tmp_path, monkeypatch):
-    monkeypatch.setattr(logfile, "PAUSE", 3600)  # Only inotify can wake it.
+    monkeypatch.setattr(logfile, "PAUSE", 0.01)
     path = tmp_path / "server.log"
     append(path, "old")
     log = logfile.LogFile(path)
@@ -76,14 +74,3 @@ def test_what_programs_write_to_the_kernel_ring_is_ignored():
     for record in (b"3,1,5000000,-;from the kernel\n SUBSYSTEM=x\n", b"12,2,6000000,-;from a program\n"):
         os.write(writing, record)
     assert [text for text, _, _ in _available(reading)] == ["from the kernel"]
-
-
-def test_without_inotify_waiting_lasts_until_its_timeout():
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    Changes([]).close()
-    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
-    try:
-        changes = Changes([0])
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    assert changes.wait(0.01) is False

@@ -1,5 +1,6 @@
 import shutil
 
+import psutil
 import pytest
 
 from ollama_exporter.records.errors import SourceError
@@ -9,10 +10,17 @@ from ollama_exporter.sources.memory import Memory
 
 UNIT = "/system.slice/ollama.service"
 HOST = {
-    "proc/meminfo": "MemTotal: 16777216 kB\nMemAvailable: 8388608 kB\n"
-    "SwapTotal: 2097152 kB\nSwapFree: 1048576 kB\n",
+    "proc/meminfo": "MemTotal: 16777216 kB\nMemFree: 1024 kB\nMemAvailable: 8388608 kB\n"
+    "SwapTotal: 2097152 kB\nSwapFree: 1048576 kB",
     "proc/pressure/memory": "some avg10=0.00 total=9000000\nfull avg10=0.00 total=2500000\n",
 }
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* memory stats couldn't be determined")
+
+
+@pytest.fixture(autouse=True)
+def restore_procfs_path(monkeypatch):
+    monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")
 
 
 def v2(path, limit, current, cache=0):
@@ -31,6 +39,12 @@ def read(root, files, cgroup=UNIT):
 
 def test_without_a_limit_the_host_counts(tmp_path):
     assert read(tmp_path, v2(f"cgroup{UNIT}", "max", GIB)) == (16 * GIB, 8 * GIB, False, 2.5, GIB, 2 * GIB)
+
+
+@pytest.mark.parametrize("meminfo", ["", "MemTotal: 1 kB", "MemTotal: lots"])
+def test_a_meminfo_that_is_not_the_kernels_names_the_flag(tmp_path, meminfo):
+    with pytest.raises(SourceError, match=r"meminfo.*; check --path\.procfs"):
+        read(tmp_path, {"proc/meminfo": meminfo})
 
 
 def test_page_cache_is_available_but_shared_memory_is_not(tmp_path):

@@ -3,8 +3,8 @@
 import argparse
 import contextlib
 import faulthandler
-import gc
 import os
+import select
 import signal
 
 from ollama_exporter import __version__
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
             target.endpoint.url,
             arguments.web_telemetry_path,
             daemon.is_ready,
-            lambda: daemon.schedule.is_alive,
+            daemon.is_alive,
         )
         server = WebServer(arguments.web_listen_address, served, arguments.web_config_file)
         running.callback(server.close)
@@ -43,14 +43,21 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
             proxy = Proxy(sock, target.endpoint, daemon.tracker)
             running.callback(proxy.close)
         log.info("listening", extra={"fields": fields})
-        gc.freeze()  # What was imported is never garbage, and need not be searched for any.
         daemon.start()
         if proxy:
             proxy.start()
         server.start()
         service.stay_in_memory()
         service.notify("READY=1")
-        daemon.supervise()
+        daemon.start_watchdog()
+        _wait_for_signal()
     service.notify("STOPPING=1")
     log.info("stopped")
     os._exit(0)  # Nothing is stored, and a poll or a read may be blocked.
+
+
+def _wait_for_signal() -> None:
+    """The kernel may hand a signal to any thread, which would leave signal.pause() asleep."""
+    reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writing)
+    select.select([reading], [], [])

@@ -1,10 +1,10 @@
-"""The daemon: a thread that polls, one for each log, and the main one, which supervises them."""
+"""The daemon: a thread for each log, and scheduled jobs that poll, retry and feed the watchdog."""
 
 import logging
 import threading
 import time
 from collections.abc import Sequence
-from typing import NoReturn
+from functools import partial
 
 from ollama_exporter.collect import service
 from ollama_exporter.collect.feeds import Feed
@@ -19,6 +19,7 @@ _FIRST_POLL_WAIT = 0.3  # seconds, so that the first scrape has figures unless O
 _SETTLE = 0.1  # between a line and the poll it calls for: Ollama lists a model just after it logs the load
 _FOLLOW_UP = 1.0
 _RETRY = 1.0
+_LONGEST_POLL = 60.0  # Every call in a poll has a timeout, and together they are shorter.
 
 
 class Daemon:
@@ -26,9 +27,8 @@ class Daemon:
         self._interval = interval
         self._monitor = Monitor(target)
         self.tracker = self._monitor.tracker
-        self.schedule = Schedule(self._poll, interval)
-        self._polled = threading.Event()
-        self._attention = threading.Event()
+        self._schedule = Schedule()
+        self._polled, self._last_poll = threading.Event(), time.monotonic()
         self._outages, self._outages_lock = Outages(), threading.Lock()
         self._acted_on = self.tracker.hints()
         self._followed: list[Feed] = []
@@ -36,60 +36,62 @@ class Daemon:
     def start(self) -> None:
         for feed in self._monitor.feeds:
             self.tracker.set_replaying(feed.name, True)
-        self.schedule.start()
+        self._schedule.start()
+        self._schedule.every(self._interval, self._poll, executor="polls")
         # A kill is judged by the server's user and cgroup, which the first poll finds.
         self._polled.wait(_FIRST_POLL_WAIT)
-        self._follow_new_feeds()
+        self._schedule.within(0, "new logs", self._follow_new_feeds)
         if all(feed.sources == ("kernel",) for feed in self._monitor.feeds):
             log.warning(
                 "no log to read, so cut prompts and loads go unseen; give Ollama's output with --logs.file"
             )
 
-    def _follow_new_feeds(self) -> None:
-        for feed in self._monitor.feeds[len(self._followed) :]:
-            earlier = list(self._followed) if feed.sources == ("kernel",) else []
-            self._followed.append(feed)
-            self.tracker.set_replaying(feed.name, True)
-            threading.Thread(target=self._follow, args=(feed, earlier), name=feed.name, daemon=True).start()
+    def start_watchdog(self) -> None:
+        if seconds := service.watchdog_seconds():
+            self._schedule.every(seconds / 4, self._feed_watchdog)
 
     def is_ready(self) -> bool:
         return self._polled.is_set() and all(feed.has_spoken for feed in self._monitor.feeds)
 
-    def supervise(self) -> NoReturn:
-        """Brings a poll forward when the log calls for one, and feeds systemd's watchdog."""
-        watchdog = service.watchdog_seconds()
-        pause = min(self._interval + 1, watchdog / 4 or self._interval + 1)
-        while True:
-            if self._attention.wait(pause):
-                time.sleep(_SETTLE if self._has_news() else _FOLLOW_UP)
-                self._attention.clear()
-                self.schedule.hurry()
-            elif self.schedule.is_late:
-                self.schedule.hurry()
-            self._follow_new_feeds()
-            if watchdog and self.schedule.is_alive:
-                service.notify("WATCHDOG=1")
+    def is_alive(self) -> bool:
+        return time.monotonic() - self._last_poll < 2 * self._interval + _LONGEST_POLL
 
-    def _has_news(self) -> bool:
-        return self.tracker.hints() != self._acted_on
+    def _feed_watchdog(self) -> None:
+        if self.is_alive():
+            service.notify("WATCHDOG=1")
 
     def _poll(self) -> None:
         self._acted_on = self.tracker.hints()
         self._monitor.poll()
+        self._last_poll = time.monotonic()
         self._polled.set()
+        if len(self._monitor.feeds) > len(self._followed):
+            self._schedule.within(0, "new logs", self._follow_new_feeds)
         self._review()
 
     def _review(self) -> None:
-        if self._has_news() or self.tracker.is_unsettled():
-            self._attention.set()
+        """Adds a poll when the log calls for one, and logs the sources that have failed or recovered."""
+        has_news = self.tracker.hints() != self._acted_on
+        if has_news or self.tracker.is_unsettled():
+            self._schedule.within(_SETTLE if has_news else _FOLLOW_UP, "poll", self._poll, executor="polls")
         with self._outages_lock:
             self._outages.update(self.tracker.sources())
 
-    def _follow(self, feed: Feed, earlier: Sequence[Feed]) -> None:
-        # A kill in the kernel's backlog needs the loads in Ollama's to find its model.
-        while any(self.tracker.is_replaying(other.name) for other in earlier):
-            time.sleep(_SETTLE)
-        while True:
-            feed.run(self.tracker, on_batch=self._review)
-            self._review()
-            time.sleep(_RETRY)
+    def _follow_new_feeds(self) -> None:
+        for feed in self._monitor.feeds[len(self._followed) :]:
+            # A kill in the kernel's backlog needs the loads in Ollama's to find its model.
+            earlier = list(self._followed) if feed.sources == ("kernel",) else []
+            self._followed.append(feed)
+            self.tracker.set_replaying(feed.name, True)
+            self._follow(feed, earlier)
+
+    def _follow(self, feed: Feed, after: Sequence[Feed] = ()) -> None:
+        if any(self.tracker.is_replaying(other.name) for other in after):
+            self._schedule.within(_SETTLE, feed.name, partial(self._follow, feed, after))
+        else:
+            threading.Thread(target=self._read, args=(feed,), name=feed.name, daemon=True).start()
+
+    def _read(self, feed: Feed) -> None:
+        feed.run(self.tracker, on_batch=self._review)
+        self._review()
+        self._schedule.within(_RETRY, feed.name, partial(self._follow, feed))

@@ -21,7 +21,7 @@ class Outages:
         self._recovered: dict[str, tuple[float, set[str]]] = {}
 
     def update(self, states: Iterable[SourceState]) -> None:
-        for source, problem, _ in states:
+        for source, problem, *_ in states:
             if not problem:
                 if past := self._causes.pop(source, None):
                     self._recovered[source] = (time.monotonic(), past)

@@ -20,20 +20,26 @@ Reading = TypeVar("Reading")
 
 log = logging.getLogger(__name__)
 
-_NO_PROCESS = (
-    "Ollama answers, but its process cannot be found or told from another's; run the exporter in its PID "
-    "namespace, name its unit with --ollama.unit, or pass --no-collector.processes"
+_NO_PROCESS = SourceError(
+    "Ollama answers, but its process cannot be found or told from another's",
+    "run the exporter in its PID namespace, name its unit with --ollama.unit, "
+    "or pass --no-collector.processes",
 )
 
 
-def explain(error: Exception) -> str:
+def as_source_error(error: Exception) -> SourceError:
+    """An unexpected error's own text is left out, as it can hold a prompt."""
     if isinstance(error, SourceError):
-        return str(error)
+        return error
     log.debug("unexpected error", exc_info=error)
-    cause = (
-        f"{type(error).__name__}: {error.strerror}" if isinstance(error, OSError) else type(error).__name__
+    detail = f": {error.strerror}" if isinstance(error, OSError) else ""
+    return SourceError(
+        f"unexpected {type(error).__name__}{detail}", "run with --log.level=debug and report it"
     )
-    return f"unexpected {cause}; run with --log.level=debug and report it"
+
+
+def explain(error: Exception) -> str:
+    return str(as_source_error(error))
 
 
 class Poller:
@@ -56,7 +62,7 @@ class Poller:
         changed, self._catalog_changes = hints.catalog_changes != self._catalog_changes, hints.catalog_changes
         api, problem = _read(states, "api", lambda: self.api.read(changed, hints.search)) or (None, None)
         if problem:
-            states["api"] = states["api"]._replace(problem=problem)
+            states["api"] = SourceState.of("api", problem, states["api"].seconds)
         # At boot, the host may not have had its address yet.
         if api and not self._answered and not self.is_local:
             self.is_local = self._target.endpoint.is_local()
@@ -71,7 +77,8 @@ class Poller:
             )
             self._server = processes.server if processes else None
             if api and processes and not processes.server:
-                states["processes"], processes = states["processes"]._replace(problem=_NO_PROCESS), None
+                states["processes"] = SourceState.of("processes", _NO_PROCESS, states["processes"].seconds)
+                processes = None
         if "memory" in wanted:
             memory = _read(states, "memory", lambda: self._memory.read(self._server))
         if "gpu" in wanted:
@@ -100,6 +107,6 @@ def _read(states: dict[str, SourceState], source: str, read: Callable[[], Readin
     try:
         reading = read()
     except Exception as error:
-        problem = explain(error)
-    states[source] = SourceState(source, problem, time.monotonic() - began)
+        problem = as_source_error(error)
+    states[source] = SourceState.of(source, problem, time.monotonic() - began)
     return reading

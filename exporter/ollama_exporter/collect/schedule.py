@@ -1,56 +1,57 @@
-"""Polls at an interval, and sooner when asked."""
+"""The daemon's only timer: APScheduler, made to go by delays and not by the time of day."""
 
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
-from apscheduler.executors.debug import DebugExecutor
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.jobstores.memory import MemoryJobStore
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.base import BaseTrigger
 
-_LONGEST_POLL = 60.0  # Every call in a poll has a timeout, and together they are shorter.
 
-
-class _FromNow(BaseTrigger):  # type: ignore[misc]
+class _Delay(BaseTrigger):  # type: ignore[misc]
     """An interval trigger would list every run that a step of the clock, or a suspend, has skipped."""
 
-    def __init__(self, seconds: float) -> None:
-        self._interval = timedelta(seconds=seconds)
+    def __init__(self, seconds: float, repeats: bool) -> None:
+        self.delay, self._repeats = timedelta(seconds=seconds), repeats
 
-    def get_next_fire_time(self, previous: datetime | None, now: datetime) -> datetime:
-        return now + self._interval
+    def get_next_fire_time(self, previous: datetime | None, now: datetime) -> datetime | None:
+        return now + self.delay if self._repeats or not previous else None
+
+
+class _Jobs(MemoryJobStore):  # type: ignore[misc]
+    def get_next_run_time(self) -> Any:
+        """A job is further off than its delay only when the clock has been set back. It then runs at once."""
+        for job in self.get_all_jobs():
+            if job.next_run_time > (now := datetime.now(UTC)) + job.trigger.delay:
+                job.modify(next_run_time=now)
+        return super().get_next_run_time()
 
 
 class Schedule:
-    def __init__(self, poll: Callable[[], None], interval: float) -> None:
-        self._poll, self._interval = poll, interval
-        self._ended = time.monotonic()
-        # That executor runs jobs in the scheduler's own thread, so polls cannot overlap.
-        self._scheduler = BackgroundScheduler(executors={"default": DebugExecutor()}, timezone="UTC")
-        self._job = self._scheduler.add_job(
-            self._run,
-            _FromNow(interval),
-            coalesce=True,
-            misfire_grace_time=None,
-            next_run_time=datetime.now(UTC),
+    """Polls have a thread to themselves, so they never overlap, and a slow one holds up nothing else."""
+
+    def __init__(self) -> None:
+        self._scheduler = BackgroundScheduler(
+            executors={"default": ThreadPoolExecutor(1), "polls": ThreadPoolExecutor(1)},
+            jobstores={"default": _Jobs()},
+            # A job that falls due while it runs waits its turn, however late that is.
+            job_defaults={"max_instances": 2, "misfire_grace_time": None},
+            timezone="UTC",
         )
 
     def start(self) -> None:
         self._scheduler.start()
 
-    def hurry(self) -> None:
-        """Blocks until a poll that is under way has ended."""
-        self._job.modify(next_run_time=datetime.now(UTC))
+    def every(self, seconds: float, job: Callable[[], None], executor: str = "default") -> None:
+        """The first run is at once."""
+        self._scheduler.add_job(
+            job, _Delay(seconds, True), executor=executor, next_run_time=datetime.now(UTC)
+        )
 
-    @property
-    def is_late(self) -> bool:
-        """As when the wall clock, by which the scheduler goes, has been set back."""
-        return time.monotonic() - self._ended > self._interval + 1
-
-    @property
-    def is_alive(self) -> bool:
-        return time.monotonic() - self._ended < 2 * self._interval + _LONGEST_POLL
-
-    def _run(self) -> None:
-        self._poll()
-        self._ended = time.monotonic()
+    def within(self, seconds: float, name: str, job: Callable[[], None], executor: str = "default") -> None:
+        """Runs the job once after this delay, unless one of its name is due sooner."""
+        trigger, due = _Delay(seconds, False), self._scheduler.get_job(name)
+        if not due or due.next_run_time > datetime.now(UTC) + trigger.delay:
+            self._scheduler.add_job(job, trigger, id=name, executor=executor, replace_existing=True)

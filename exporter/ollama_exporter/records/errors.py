@@ -7,3 +7,7 @@ class UserError(Exception):
 
 class SourceError(UserError):
     """A source cannot be read. The daemon reports it as blind and tries again."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause}; {remedy}" if remedy else cause)
+        self.cause, self.remedy = cause, remedy

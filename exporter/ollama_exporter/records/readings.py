@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import NamedTuple
 
+from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.model import Model
 
 
@@ -86,15 +88,25 @@ class Gpu:
     id: str
     total: int
     used: int
-    processes: Mapping[int, int] = field(default_factory=dict, hash=False)  # pid to bytes; empty when unknown
+    # PID to bytes; empty when unknown
+    processes: Mapping[int, int] = field(default_factory=lambda: MappingProxyType({}), hash=False)
     uuid: str | None = None  # as in Ollama's `inference compute id=`
     integrated: bool = False  # it works from system memory, and `total` is only a carve-out
 
 
 class SourceState(NamedTuple):
     source: str
-    problem: str | None = None
+    problem: str | None = None  # the cause and the remedy in one line
     seconds: float | None = None
+    remedy: str = ""
+
+    @classmethod
+    def of(cls, source: str, error: SourceError | None, seconds: float | None = None) -> "SourceState":
+        return cls(source, str(error), seconds, error.remedy) if error else cls(source, None, seconds)
+
+    @property
+    def cause(self) -> str:
+        return (self.problem or "").removesuffix(f"; {self.remedy}")
 
 
 class Observation(NamedTuple):

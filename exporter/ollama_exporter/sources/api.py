@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 from ollama_exporter.records import routes
@@ -36,9 +37,11 @@ class Api:
         self._installed: tuple[Installed, ...] = ()
         self._loaded: frozenset[str] = frozenset()
         self._infos: dict[str, ModelInfo] = {}
-        self._failed: dict[str, tuple[int, str | None]] = {}  # digest: when to ask again, and why
+        self._failed: dict[str, tuple[int, SourceError | None]] = {}  # digest: when to ask again, and why
 
-    def read(self, catalog_changed: bool = False, search: bool = False) -> tuple[ApiReading, str | None]:
+    def read(
+        self, catalog_changed: bool = False, search: bool = False
+    ) -> tuple[ApiReading, SourceError | None]:
         """The reading, and what is missing from it. `search` asks about installed models as well."""
         self._polls += 1
         try:
@@ -52,14 +55,14 @@ class Api:
             try:
                 self._read_catalog()
             except SourceError as error:
-                problem = str(error)
+                problem = error
 
         local = [model for model in self._installed if not model.remote] if search else []
         complete = self._ask_about([*loaded, *local])
         unshown = (self._failed[digest][1] for digest in self._loaded & self._failed.keys())
         problem = problem or next(filter(None, unshown), None)
-        reading = ApiReading(self._version, self._installed, loaded, dict(self._infos), search and complete)
-        return reading, problem
+        infos = MappingProxyType(dict(self._infos))
+        return ApiReading(self._version, self._installed, loaded, infos, search and complete), problem
 
     def info(self, model: Installed | PsRow) -> ModelInfo:
         if model.digest not in self._infos:
@@ -98,7 +101,8 @@ class Api:
             except SourceError as error:
                 # A model can be deleted while it is loaded.
                 deleted = isinstance(error, RefusedError) and error.status == 404
-                self._failed[model.digest] = (self._polls + SHOW_RETRY_AFTER, None if deleted else str(error))
+                kept = SourceError(error.cause, error.remedy)  # without the traceback, which holds the reply
+                self._failed[model.digest] = (self._polls + SHOW_RETRY_AFTER, None if deleted else kept)
         return True
 
     def _show(self, name: str, verbose: bool) -> dict[str, Any]:
@@ -119,11 +123,13 @@ class Api:
         if not isinstance(models, list) or not all(isinstance(m, dict) and _name(m) for m in models):
             raise self._wrong_shape(path)
         if len(models) > MAX_MODELS:
-            raise SourceError(f"{path} lists over {MAX_MODELS} models, the most we read; remove some")
+            raise SourceError(f"{path} lists over {MAX_MODELS} models, the most we read", "remove some")
         return models
 
     def _wrong_shape(self, path: str) -> SourceError:
-        return SourceError(f"{self._client.url}{path} answered with unexpected JSON; check that it is Ollama")
+        return SourceError(
+            f"{self._client.url}{path} answered with unexpected JSON", "check that it is Ollama"
+        )
 
 
 def _text(value: object) -> str:

@@ -1,11 +1,10 @@
 """One kept-alive connection to Ollama, on which no call can last or grow without end."""
 
-import contextlib
 import json
 import socket
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import httpx
@@ -19,6 +18,7 @@ from ollama_exporter.sources.endpoint import Endpoint
 TIMEOUT = 5.0
 MAX_REPLY = 4 * MIB
 
+_NOT_OLLAMA = "check that it is Ollama"
 _REMEDIES = {
     401: "put user:password@ in --ollama.url, or give --ollama.token-file",
     403: "Ollama refuses host names it does not know, so use its IP address in --ollama.url; "
@@ -32,8 +32,9 @@ Filter = Callable[[Iterable[bytes]], Iterator[bytes]]
 class RefusedError(SourceError):
     """Ollama answered with an error status."""
 
-    def __init__(self, message: str, status: int, reason: str) -> None:
-        super().__init__(message)
+    def __init__(self, url: str, status: int, reason: str) -> None:
+        remedy = _REMEDIES.get(status, "see Ollama's log, and check --ollama.url")
+        super().__init__(f"{url} answered {status}", remedy)
         self.status = status
         self.reason = reason
 
@@ -57,33 +58,28 @@ class Client:
             trust_env=False,
             limits=httpx.Limits(max_connections=1, keepalive_expiry=None),
         )
-        self._socket: socket.socket | None = None
+        self._deadline = 0.0
 
     def call(
         self, path: str, body: Mapping[str, Any] | None = None, timeout: float = TIMEOUT, keep: Filter = iter
     ) -> dict[str, Any]:
         """GET, or POST when there is a body. `keep` can thin the reply out as it arrives."""
-        # httpx's timeout is for each read, which a server that trickles bytes never exceeds.
-        began, deadline = time.monotonic(), threading.Timer(timeout, self._hang_up)
-        deadline.daemon = True
-        deadline.start()
+        self._deadline = time.monotonic() + timeout
         try:
             status, reply = self._exchange(path, body, timeout, keep)
+        except httpx.TimeoutException:
+            raise SourceError(
+                f"Ollama at {self.url} did not answer {path} within {timeout:g} s",
+                "if that lasts, restart it",
+            ) from None
         except httpx.HTTPError as error:
-            if isinstance(error, httpx.TimeoutException) or time.monotonic() - began >= timeout:
-                raise SourceError(
-                    f"Ollama at {self.url} did not answer {path} within {timeout:g} s; "
-                    "if that lasts, restart it"
-                ) from None
             remedy = (
                 "give its CA with --ollama.ca-file"
                 if "CERTIFICATE_VERIFY" in str(error)
                 else "start it, or point --ollama.url at it"
             )
             cause = printable(str(error))[:200] if isinstance(error, httpx.NetworkError) else "no HTTP reply"
-            raise SourceError(f"cannot reach Ollama at {self.url} ({cause}); {remedy}") from None
-        finally:
-            deadline.cancel()
+            raise SourceError(f"cannot reach Ollama at {self.url} ({cause})", remedy) from None
         return self._decode(path, status, reply)
 
     def _exchange(
@@ -91,14 +87,12 @@ class Client:
     ) -> tuple[int, bytearray]:
         method, reply = "POST" if body else "GET", bytearray()
         with self._http.stream(
-            method, self.url + path, json=body, timeout=timeout, extensions={"trace": self._note_socket}
+            method, self.url + path, json=body, timeout=timeout, extensions={"trace": self._on_step}
         ) as response:
             for chunk in keep(response.iter_raw()):
                 reply += chunk
                 if len(reply) > MAX_REPLY:
-                    raise SourceError(
-                        f"{self.url}{path} sent over {MAX_REPLY // MIB} MiB; check that it is Ollama"
-                    )
+                    raise SourceError(f"{self.url}{path} sent over {MAX_REPLY // MIB} MiB", _NOT_OLLAMA)
         return response.status_code, reply
 
     def _decode(self, path: str, status: int, reply: bytearray) -> dict[str, Any]:
@@ -108,19 +102,20 @@ class Client:
             document = None
         if status != 200:
             reason = printable(str(document.get("error", ""))[:500]) if isinstance(document, dict) else ""
-            remedy = _REMEDIES.get(status, "see Ollama's log, and check --ollama.url")
-            raise RefusedError(f"{self.url}{path} answered {status}; {remedy}", status, reason)
+            raise RefusedError(self.url + path, status, reason)
         if not isinstance(document, dict):
-            raise SourceError(f"{self.url}{path} did not answer with a JSON object; check that it is Ollama")
+            raise SourceError(f"{self.url}{path} did not answer with a JSON object", _NOT_OLLAMA)
         return document
 
-    def _note_socket(self, step: str, details: Mapping[str, Any]) -> None:
+    def _on_step(self, step: str, details: Mapping[str, Any]) -> None:
         if step in ("connection.connect_tcp.complete", "connection.start_tls.complete"):
-            self._socket = connection = details["return_value"].get_extra_info("socket")
+            stream = details["return_value"]
+            stream.read = partial(self._read_in_time, stream.read)
             # Debian 12's httpx leaves this off, and each POST would wait 40 ms for an acknowledgement.
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            stream.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def _hang_up(self) -> None:
-        if self._socket:
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+    def _read_in_time(self, read: Callable[[int, float], bytes], size: int, timeout: float | None) -> bytes:
+        """httpx gives each read the whole timeout, which a server that trickles bytes never exceeds."""
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise httpx.ReadTimeout("the call's time is up")
+        return read(size, left)

@@ -9,9 +9,11 @@ import psutil
 from ollama_exporter.sources import procfs
 
 _SERVE = ("serve", "start")
+# psutil raises the last two for a file that empties as its process ends.
+ENDED = (psutil.Error, OSError, IndexError, ValueError)
 
 
-class Suspect(NamedTuple):
+class OllamaProcess(NamedTuple):
     """A process whose name is one that Ollama's programs have."""
 
     process: psutil.Process
@@ -30,45 +32,44 @@ class Suspect(NamedTuple):
         return "--model" in self.command
 
     @property
-    def has_ollamas_signature(self) -> bool:
+    def was_started_by_ollama(self) -> bool:
         """Whether its command line shows that Ollama started it, now that no parent does."""
         own_program = PurePath(self.command[0]).name.startswith("ollama")
         as_ollama_calls_it = {"--no-webui", "--offline", "--no-log-prefix"} <= set(self.command)
         return own_program or (as_ollama_calls_it and any("blobs/sha256-" in word for word in self.command))
 
 
-class Census:
-    """Keeps the list of suspects current, and looks at every other process only once."""
+class ProcessTable:
+    """Keeps the list of Ollama's processes current, and looks at every other process only once."""
 
-    def __init__(self, procfs_root: str) -> None:
-        self._root = procfs_root
-        self._cleared: set[int] = set()
-        self.suspects: dict[int, Suspect] = {}
+    def __init__(self) -> None:
+        self._others: set[int] = set()
+        self.found: dict[int, OllamaProcess] = {}
 
     def update(self, afresh: bool) -> None:
         """`afresh` looks at all of them again, for a PID that was reused between two updates."""
         present = set(psutil.pids())
-        self._cleared = set() if afresh else self._cleared & present
-        suspects = {}
-        for pid in present - self._cleared:
+        self._others = set() if afresh else self._others & present
+        found = {}
+        for pid in present - self._others:
             try:
-                if "llama" not in procfs.read(f"{self._root}/{pid}/stat").rpartition(")")[0]:
-                    self._cleared.add(pid)
-                    continue
                 process = psutil.Process(pid)
+                if "llama" not in process.name():
+                    self._others.add(pid)
+                    continue
                 with process.oneshot():
-                    suspects[pid] = Suspect(
+                    found[pid] = OllamaProcess(
                         process, process.ppid(), process.uids().real, tuple(process.cmdline())
                     )
-            except (OSError, psutil.Error, IndexError):  # It ended, perhaps in the middle of a read.
+            except ENDED:
                 continue
-        self.suspects = suspects
+        self.found = found
 
-    def runners_of(self, server: int) -> list[Suspect]:
-        return [s for s in self.suspects.values() if s.parent == server and s.is_runner]
+    def runners_of(self, server: int) -> list[OllamaProcess]:
+        return [child for child in self.found.values() if child.parent == server and child.is_runner]
 
 
-class Evidence(NamedTuple):
+class ServerMatch(NamedTuple):
     """Why a server may be the one at our address, strongest first."""
 
     holds_socket: bool
@@ -79,31 +80,31 @@ class Evidence(NamedTuple):
 
 
 def choose_server(
-    census: Census, root: str, port: int, unit: str, answering: bool, loaded: Collection[str]
-) -> tuple[Suspect | None, bool]:
+    table: ProcessTable, root: str, port: int, unit: str, answering: bool, loaded: Collection[str]
+) -> tuple[OllamaProcess | None, bool]:
     """The server behind our address, and whether that is proven. `loaded` are the weights in /api/ps."""
-    weighed: dict[int, Evidence] = {}
-    for pid, server in census.suspects.items():
+    matches: dict[int, ServerMatch] = {}
+    for pid, server in table.found.items():
         # Between fork and exec, a runner has its server's command line.
-        parent = census.suspects.get(server.parent)
+        parent = table.found.get(server.parent)
         if not server.is_server or (parent and parent.is_server):
             continue
         directory = f"{root}/{pid}"
         contained = procfs.in_other_network(directory, root)
         listeners = [] if contained else list(procfs.listeners(directory, port))
         held = procfs.sockets(directory)
-        runners = [runner.command for runner in census.runners_of(pid)]
+        runners = [runner.command for runner in table.runners_of(pid)]
         runs_the_models = _runs(runners, loaded)
         plausible = answering and (runs_the_models or not (runners and loaded))
-        weighed[pid] = Evidence(
-            holds_socket=any(inode in (held or ()) for _, _, inode in listeners),
-            could_hold_socket=held is None and any(uid == server.uid for _, uid, _ in listeners),
+        matches[pid] = ServerMatch(
+            holds_socket=any(inode in (held or ()) for _, inode in listeners),
+            could_hold_socket=held is None and any(uid == server.uid for uid, _ in listeners),
             runs_the_models=runs_the_models,
             in_the_unit=plausible and unit in procfs.memory_cgroup(directory).split("/"),
             contained=plausible and contained,
         )
-    best = _only_best(weighed)
-    return (None, False) if best is None else (census.suspects[best], weighed[best].holds_socket)
+    best = _only_best(matches)
+    return (None, False) if best is None else (table.found[best], matches[best].holds_socket)
 
 
 def _runs(runners: Sequence[Sequence[str]], loaded: Collection[str]) -> bool:
@@ -111,6 +112,6 @@ def _runs(runners: Sequence[Sequence[str]], loaded: Collection[str]) -> bool:
     return bool(loaded) and all(weights in words for weights in loaded)
 
 
-def _only_best(weighed: Mapping[int, Evidence]) -> int | None:
-    best = [pid for pid, evidence in weighed.items() if any(evidence) and evidence == max(weighed.values())]
+def _only_best(matches: Mapping[int, ServerMatch]) -> int | None:
+    best = [pid for pid, match in matches.items() if any(match) and match == max(matches.values())]
     return best[0] if len(best) == 1 else None

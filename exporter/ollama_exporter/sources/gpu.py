@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from ollama_exporter.records.errors import SourceError
@@ -62,7 +63,7 @@ class Gpus:
             with contextlib.suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
             remedy = _REMEDIES.get(error.value, "check `nvidia-smi`")
-            raise SourceError(f"cannot read NVIDIA GPUs: {error}; {remedy}") from error
+            raise SourceError(f"cannot read NVIDIA GPUs: {error}", remedy) from error
         return [gpu for gpu in found if gpu]
 
 
@@ -77,7 +78,8 @@ def _nvidia_gpu(nvml: Any, index: int) -> Gpu | None:
         for process in nvml.nvmlDeviceGetComputeRunningProcesses(handle):
             if process.usedGpuMemory is not None:
                 processes[process.pid] += process.usedGpuMemory
-    return Gpu(f"nvidia{index}", memory.total, memory.used, dict(processes), nvml.nvmlDeviceGetUUID(handle))
+    uuid = nvml.nvmlDeviceGetUUID(handle)
+    return Gpu(f"nvidia{index}", memory.total, memory.used, MappingProxyType(dict(processes)), uuid)
 
 
 def _amd_gpu(name: str, device: Path) -> Gpu | None:

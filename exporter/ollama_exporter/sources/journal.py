@@ -8,32 +8,24 @@ from typing import Protocol
 
 from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.logs import LogBatch
+from ollama_exporter.sources.journal_command import Journalctl
+from ollama_exporter.sources.journal_records import RUN_FIELDS, Match, Record
 
 BACKLOG = 2_000_000  # entries
 HEAD = 1000  # entries within which a server has said all about itself
 SYSTEM_DIRECTORIES = (Path("/run/log/journal"), Path("/var/log/journal"))
 GRANT = "add the user to the systemd-journal group (usermod -aG systemd-journal USER) and start again"
 
-Match = Sequence[str]  # FIELD=value terms, all of which must hold
-
 
 class Backend(Protocol):
-    def last(self, matches: Sequence[Match]) -> str | None:
-        """The cursor of the newest entry that matches."""
-
-    def last_fields(self, matches: Sequence[Match], names: Sequence[str]) -> dict[str, str]:
-        """Those of the named fields that the newest matching entry has."""
+    def last(self, matches: Sequence[Match]) -> Record:
+        """The newest entry that matches. It is empty if none does."""
 
     def backlog(self, matches: Sequence[Match], until: str, limit: int | None) -> Iterator[LogBatch]:
         """The last `limit` entries, up to and including a cursor."""
 
     def follow(self, matches: Sequence[Match], after: str | None) -> Iterator[tuple[LogBatch, str]]:
         """Entries as they come, with the cursor of each batch's last."""
-
-
-def cursor_time(cursor: str) -> int:
-    """In microseconds."""
-    return int(dict(part.split("=") for part in cursor.split(";"))["t"], 16)
 
 
 def exists(directory: Path | None) -> bool:
@@ -51,9 +43,7 @@ def _backend(directory: Path | None, unit: str) -> Backend:
 
         return Library(directory, unit)
     if not shutil.which("journalctl"):
-        raise SourceError("reading the journal needs journalctl or systemd-python; install either")
-    from ollama_exporter.sources.journal_command import Journalctl
-
+        raise SourceError("reading the journal needs journalctl or systemd-python", "install either")
     return Journalctl(directory, unit)
 
 
@@ -78,7 +68,7 @@ class Journal:
         if not self._backend:
             backend = _backend(self._directory, self._unit)
             self._check_access(backend)
-            self._backend, self._cursor = backend, backend.last(self._matches)
+            self._backend, self._cursor = backend, backend.last(self._matches).get("__CURSOR")
         return self._backend
 
     def read_whole(self) -> Iterator[LogBatch]:
@@ -89,7 +79,8 @@ class Journal:
     def starts(self) -> Iterator[list[LogBatch]]:
         """The first entries of the unit's latest run, which the journal finds by its index."""
         backend, unit = self.open(), f"_SYSTEMD_UNIT={self._unit}"
-        fields = backend.last_fields([[unit]], ("_SYSTEMD_INVOCATION_ID", "_BOOT_ID", "_PID"))
+        last = backend.last([[unit]])
+        fields = {name: last[name] for name in RUN_FIELDS if isinstance(last.get(name), str)}
         if "_SYSTEMD_INVOCATION_ID" in fields:
             fields.pop("_PID", None)  # The last line may be that of an ExecStartPost=.
         if not fields or not self._cursor:
@@ -98,7 +89,7 @@ class Journal:
         head, entries = [], 0
         for batch in backend.backlog([run], self._cursor, None):
             head.append(batch)
-            if (entries := entries + len(batch.entries) + len(batch.access_lines)) >= HEAD:
+            if (entries := entries + len(batch.entries)) >= HEAD:
                 break
         yield head
 
@@ -118,7 +109,7 @@ class Journal:
         """A journal that may not be read looks just like an empty one."""
         if not self._directory:
             if not backend.last([["_UID=0"], ["_TRANSPORT=kernel"], *self._matches]):
-                raise SourceError(f"the system journal is closed to this user; {GRANT}")
+                raise SourceError("the system journal is closed to this user", GRANT)
             return
         try:
             for file in (*self._directory.iterdir(), *self._directory.glob("*/*.journal")):
@@ -126,4 +117,4 @@ class Journal:
                     file.open("rb").close()
         except OSError as error:
             remedy = GRANT if isinstance(error, PermissionError) else "check the path"
-            raise SourceError(f"cannot read {error.filename}: {error.strerror}; {remedy}") from None
+            raise SourceError(f"cannot read {error.filename}: {error.strerror}", remedy) from None

@@ -30,8 +30,9 @@ def follow() -> Iterator[LogBatch]:
     except OSError as error:
         raise SourceError(
             f"cannot read kernel messages from the journal or {DEVICE} ({error.strerror}), "
-            "so OOM kills go unseen; add the user to the systemd-journal group where there is a journal, "
-            "else grant CAP_SYSLOG or pass --no-collector.kernel"
+            "so OOM kills go unseen",
+            "add the user to the systemd-journal group where there is a journal, "
+            "else grant CAP_SYSLOG or pass --no-collector.kernel",
         ) from None
     try:
         while entries := _available(descriptor):
@@ -55,7 +56,7 @@ def _available(descriptor: int) -> list[Entry]:
             break
         header, _, text = record.partition(";")
         if header.count(",") < 3:
-            raise SourceError("/dev/kmsg is not the kernel's log here; pass --no-collector.kernel")
+            raise SourceError("/dev/kmsg is not the kernel's log here", "pass --no-collector.kernel")
         priority, _, microseconds, *_ = header.split(",")
         if int(priority) < _FIRST_USER_PRIORITY:
             entries.append((text.partition("\n")[0], Origin.SYSTEM, booted + int(microseconds) / 1e6))

@@ -13,11 +13,10 @@ from pathlib import Path
 from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.logs import LogBatch
 from ollama_exporter.records.units import MIB
-from ollama_exporter.sources.inotify import Changes
 from ollama_exporter.sources.lines import CHUNK, Lines
 
 BACKLOG = 256 * MIB
-PAUSE = 2.0  # seconds between looks at a file of which inotify reports nothing
+PAUSE = 0.25  # seconds between looks at a file
 ROTATION_GRACE = 2.0  # seconds for which the path may be missing
 HISTORY_PAUSE = 1.5  # A pipe that is silent for this long has delivered its history.
 HISTORY_TIME = 5.0  # After this long, any pause will do: a busy server never makes a long one.
@@ -25,7 +24,6 @@ HISTORY_TIME = 5.0  # After this long, any pause will do: a busy server never ma
 _START = b"server config"  # in the first line that a server logs
 _HEAD = 4 * CHUNK  # bytes within which it has said all about itself
 _SEARCH_STEP = 4 * CHUNK
-_GATHER = 0.1  # seconds. Lines come in bursts, and each waking costs more than many lines do.
 _BRIEF_PAUSE = 0.02
 _FINGERPRINT = 256
 _GZIP = b"\x1f\x8b"
@@ -33,7 +31,7 @@ _GZIP = b"\x1f\x8b"
 
 def unreadable(path: Path, error: OSError) -> SourceError:
     remedy = "let this user read it" if isinstance(error, PermissionError) else "check the path"
-    return SourceError(f"cannot read {path}: {error.strerror}; {remedy}")
+    return SourceError(f"cannot read {path}: {error.strerror}", remedy)
 
 
 def read_whole(stream: io.BufferedReader, name: Path) -> Iterator[LogBatch]:
@@ -44,7 +42,7 @@ def read_whole(stream: io.BufferedReader, name: Path) -> Iterator[LogBatch]:
         while chunk := reader.read1(CHUNK):
             yield lines.feed(chunk, live=False)
     except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise SourceError(f"{name} is a damaged or incomplete gzip file; read the rest with zcat") from None
+        raise SourceError(f"{name} is a damaged or incomplete gzip file", "read the rest with zcat") from None
     yield lines.finish(live=False)
 
 
@@ -102,7 +100,6 @@ class LogFile:
         self._path = path
         self._current: _OpenFile | None = None
         self._rotated: _OpenFile | None = None
-        self._changes: Changes | None = None
         self._next_is_backlog = True
         with contextlib.suppress(OSError):  # Following it fails the same way, and reports why.
             self._open()
@@ -130,8 +127,7 @@ class LogFile:
                 if not caught_up:
                     caught_up = True
                     yield LogBatch(live=True)
-                if missing_since or not self._changes or self._changes.wait(PAUSE):
-                    time.sleep(_GATHER)
+                time.sleep(PAUSE)
         except OSError as error:
             raise unreadable(self._path, error) from None
 
@@ -140,9 +136,6 @@ class LogFile:
         if self._rotated:
             self._rotated.stream.close()
         self._rotated, self._current, self._next_is_backlog = self._current, opened, False
-        if self._changes:
-            self._changes.close()
-        self._changes = Changes(file.stream.fileno() for file in (self._rotated, self._current) if file)
 
     def _read_archive(self) -> Iterator[LogBatch]:
         if self._next_is_backlog or self._current:
@@ -177,7 +170,8 @@ class LogPipe:
         finally:
             os.close(descriptor)
         raise SourceError(
-            f"the log on {self._path if named else 'standard input'} has ended; start again, or follow a file"
+            f"the log on {self._path if named else 'standard input'} has ended",
+            "start again, or follow a file",
         )
 
     def _read(self, descriptor: int) -> Iterator[LogBatch]:

@@ -3,9 +3,12 @@
 import contextlib
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.readings import MemoryReading, ServerProcess
@@ -30,35 +33,29 @@ _V1 = _Layout(
 )
 _FULL_STALL = re.compile(r"^full .*total=(\d+)", re.MULTILINE)
 
+# Sandboxed kernels lack some figures, none of which is used here.
+warnings.filterwarnings("ignore", ".* memory stats couldn't be determined", RuntimeWarning)
+
 
 class Memory:
     def __init__(self, procfs_root: Path, cgroupfs: Path, unit: str) -> None:
         self._procfs, self._cgroupfs, self._unit = str(procfs_root), str(cgroupfs), unit
+        psutil.PROCFS_PATH = self._procfs
         self._layout = _V1 if os.access(cgroupfs / "memory" / _V1.usage, os.F_OK) else _V2
         self._had_own_stall = False
 
     def read(self, server: ServerProcess | None) -> MemoryReading:
-        # One read, where psutil would parse this file twice and vmstat as well.
         try:
-            meminfo = procfs.read(f"{self._procfs}/meminfo")
-        except OSError as error:
-            raise SourceError(
-                f"cannot read {error.filename}: {error.strerror}; check --path.procfs"
-            ) from None
-        host, available, swap, swap_free = (
-            procfs.number(meminfo, key) for key in ("MemTotal", "MemAvailable", "SwapTotal", "SwapFree")
-        )
-        if not host or available is None:
-            raise SourceError(f"{self._procfs}/meminfo lacks MemTotal or MemAvailable; check --path.procfs")
-
+            memory, swap = psutil.virtual_memory(), psutil.swap_memory()
+        except (OSError, LookupError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is not the kernel's"
+            raise SourceError(f"cannot read {self._procfs}/meminfo: {cause}", "check --path.procfs") from None
+        host, available = memory.total, memory.available
         limit, groups = host, list(self._ancestry(server))
         for group in groups:
             if (cap := self._limit(group)) and cap < host:
                 limit, available = min(limit, cap), min(available, max(0, cap - self._held(group)))
-        stalled = self._stalled(groups)
-        return MemoryReading(
-            limit, available, limit < host, stalled, (swap or 0) - (swap_free or 0), swap or 0
-        )
+        return MemoryReading(limit, available, limit < host, self._stalled(groups), swap.used, swap.total)
 
     def unit_is_running(self) -> bool:
         return os.access(f"{self._cgroupfs}{self._layout.mount}/system.slice/{self._unit}", os.F_OK)
@@ -74,8 +71,8 @@ class Memory:
                 procfs.read(f"{root}/{self._layout.usage}")
             except OSError:
                 raise SourceError(
-                    "Ollama's cgroup is outside the exporter's cgroup namespace; "
-                    "run both as the same user, or give the exporter the host's cgroup namespace"
+                    "Ollama's cgroup is outside the exporter's cgroup namespace",
+                    "run both as the same user, or give the exporter the host's cgroup namespace",
                 ) from None
         elif not server and not self.unit_is_running():
             path = "/"

@@ -1,22 +1,18 @@
 """The server's process and its runners. Everything read here is open to an unprivileged user."""
 
-import os
-import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from pathlib import Path
+from types import MappingProxyType
 
 import psutil
 
 from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.readings import ProcessReading, RunnerProcess, ServerProcess
 from ollama_exporter.sources import procfs
-from ollama_exporter.sources.discovery import Census, Suspect, choose_server
+from ollama_exporter.sources.discovery import ENDED, OllamaProcess, ProcessTable, choose_server
 
-CENSUS_EVERY = 6  # polls, when nothing suggests a change
+SCAN_EVERY = 6  # polls, when nothing suggests a change
 
-_TICKS = os.sysconf("SC_CLK_TCK")
-# Fields of /proc/PID/stat, counted from the one after the name.
-_STATE, _PARENT, _MAJOR_FAULTS, _USER_TIME, _SYSTEM_TIME, _START_TIME = 0, 1, 9, 11, 12, 19
 _OWN_VARIABLES = ("OLLAMA_", "LLAMA_ARG_CACHE_RAM", "CUDA_VISIBLE_", "HIP_VISIBLE_", "ROCR_VISIBLE_")
 
 
@@ -24,120 +20,111 @@ class Processes:
     def __init__(self, procfs_root: Path, port: int, unit: str) -> None:
         psutil.PROCFS_PATH = self._root = str(procfs_root)
         self._port, self._unit = port, unit
-        self._census = Census(self._root)
-        self._server: ServerProcess | None = None
+        self._table = ProcessTable()
+        self._server: OllamaProcess | None = None
+        self._environment: Mapping[str, str] | None = None
         self._proven = False
-        self._runners: dict[int, Suspect] = {}
-        self._born: dict[int, str] = {}  # A PID whose start time changes has been reused.
+        self._runners: list[OllamaProcess] = []
         self._situation: Hashable = None
-        self._polls_to_census = 0
+        self._polls_to_scan = 0
 
     def read(self, answering: bool, loaded: frozenset[str], situation: Hashable) -> ProcessReading:
         """`loaded` are the weights that the API lists. A new `situation` means that runners may be new."""
-        self._polls_to_census -= 1
+        self._polls_to_scan -= 1
         changed = (answering, loaded, situation) != self._situation
         self._situation = (answering, loaded, situation)
-        if not changed and self._polls_to_census > 0 and (reading := self._measure(strictly=True)):
-            return reading
-        self._find(answering, loaded, afresh=False)
-        commands = " ".join(" ".join(runner.command) for runner in self._runners.values())
+        if self._forget_ended() or changed or self._polls_to_scan <= 0:
+            self._scan(answering, loaded, afresh=False)
+        commands = " ".join(word for runner in self._runners for word in runner.command)
         if changed and answering and not (self._server and all(weights in commands for weights in loaded)):
-            self._find(answering, loaded, afresh=True)
-        return self._measure(strictly=False) or ProcessReading(None, ())
+            self._scan(answering, loaded, afresh=True)
+        server = self._measure_server(self._server) if self._server else None
+        runners = (self._measure_runner(runner, server) for runner in self._runners)
+        return ProcessReading(server, tuple(filter(None, runners)))
 
-    def _find(self, answering: bool, loaded: frozenset[str], afresh: bool) -> None:
-        self._polls_to_census = CENSUS_EVERY
-        try:
-            self._census.update(afresh)
-        except (OSError, IndexError):  # psutil raises the second for a directory with no process
-            raise SourceError(f"cannot list the processes in {self._root}; check --path.procfs") from None
-        if self._server and not self._stat(self._server.pid):
+    def _forget_ended(self) -> bool:
+        """Whether any had ended."""
+        before = (self._server, self._runners)
+        if self._server and not _is_running(self._server.process):
             self._server, self._proven = None, False
-        servers = [pid for pid, suspect in self._census.suspects.items() if suspect.is_server]
-        if not self._server or not (self._proven or servers == [self._server.pid]):
-            found, self._proven = choose_server(
-                self._census, self._root, self._port, self._unit, answering, loaded
+        self._runners = [runner for runner in self._runners if _is_running(runner.process)]
+        return (self._server, self._runners) != before
+
+    def _scan(self, answering: bool, loaded: frozenset[str], afresh: bool) -> None:
+        self._polls_to_scan = SCAN_EVERY
+        try:
+            self._table.update(afresh)
+        except (OSError, IndexError):  # psutil raises the second for a directory with no process
+            raise SourceError(f"cannot list the processes in {self._root}", "check --path.procfs") from None
+        found = self._table.found.values()
+        if not self._proven and [process for process in found if process.is_server] != [self._server]:
+            chosen, self._proven = choose_server(
+                self._table, self._root, self._port, self._unit, answering, loaded
             )
-            if found:
-                self._server = self._describe(found)
+            if chosen:
+                self._server, self._environment = chosen, _environment(chosen.process)
+        known = [runner.process for runner in self._runners]
+        self._runners = [p for p in found if p.is_runner and (p.process in known or self._is_ours(p))]
 
-        known = {pid for pid in self._runners if self._stat(pid)}
-        server = self._server.pid if self._server else None
-        self._runners = {
-            pid: suspect
-            for pid, suspect in self._census.suspects.items()
-            if suspect.is_runner and (pid in known or suspect.parent == server or self._is_abandoned(suspect))
-        }
-        self._born = {pid: born for pid, born in self._born.items() if pid in known or pid == server}
-
-    def _is_abandoned(self, suspect: Suspect) -> bool:
-        """A runner of an earlier server, which init has adopted in the cgroup that ours now has."""
-        if not self._server or suspect.parent != 1 or suspect.uid != self._server.uid:
+    def _is_ours(self, runner: OllamaProcess) -> bool:
+        """The server's child, or that of an earlier server, which init has adopted in the same cgroup."""
+        if not (server := self._server):
             return False
-        cgroup = procfs.memory_cgroup(f"{self._root}/{suspect.process.pid}")
-        return suspect.has_ollamas_signature and cgroup == self._server.cgroup
+        return runner.parent == server.process.pid or (
+            runner.parent == 1
+            and runner.uid == server.uid
+            and runner.was_started_by_ollama
+            and self._cgroup(runner) == self._cgroup(server)
+        )
 
-    def _describe(self, server: Suspect) -> ServerProcess | None:
-        pid, directory = server.process.pid, f"{self._root}/{server.process.pid}"
-        try:
-            variables = server.process.environ().items()
-            environment = {name: value for name, value in variables if name.startswith(_OWN_VARIABLES)}
-        except (psutil.Error, OSError):
-            environment = None
-        self._born.pop(pid, None)
-        try:
-            started, cgroup = server.process.create_time(), procfs.memory_cgroup(directory)
-        except (psutil.Error, OSError):
-            return None
-        contained = procfs.in_other_network(directory, self._root)
-        return ServerProcess(pid, server.uid, started, 0, cgroup, contained, environment)
+    def _cgroup(self, found: OllamaProcess) -> str:
+        return procfs.memory_cgroup(f"{self._root}/{found.process.pid}")
 
-    def _measure(self, strictly: bool) -> ProcessReading | None:
-        """With `strictly`, None as soon as a process has gone."""
-        server = self._server
-        if server:
-            figures = self._figures(server.pid)
-            if not figures and strictly:
-                return None
-            server = server._replace(resident=procfs.number(figures[1], "VmRSS") or 0) if figures else None
-        runners = []
-        for pid, suspect in self._runners.items():
-            if not (figures := self._figures(pid)):
-                if strictly:
-                    return None
-                continue
-            stat, status = figures
-            runners.append(
-                RunnerProcess(
-                    pid=pid,
-                    command=suspect.command,
-                    abandoned=not server or int(stat[_PARENT]) != server.pid,
-                    age=time.clock_gettime(time.CLOCK_BOOTTIME) - int(stat[_START_TIME]) / _TICKS,
-                    resident=procfs.number(status, "VmRSS") or 0,
-                    anonymous=procfs.number(status, "RssAnon") or 0,
-                    swap=procfs.number(status, "VmSwap") or 0,
-                    major_faults=int(stat[_MAJOR_FAULTS]),
-                    cpu_seconds=(int(stat[_USER_TIME]) + int(stat[_SYSTEM_TIME])) / _TICKS,
-                )
-            )
-        return ProcessReading(server, tuple(runners))
-
-    def _figures(self, pid: int) -> tuple[list[str], str] | None:
-        # psutil has neither major faults nor, for another user's process, swap.
+    def _measure_server(self, server: OllamaProcess) -> ServerProcess | None:
+        process = server.process
         try:
-            status = procfs.read(f"{self._root}/{pid}/status")
-        except OSError:
+            started, resident, cgroup = process.create_time(), process.memory_info().rss, self._cgroup(server)
+        except ENDED:
             return None
-        # The start time is checked last, so that it vouches for the status too.
-        stat = self._stat(pid)
-        return (stat, status) if stat and "VmRSS" in status else None
+        contained = procfs.in_other_network(f"{self._root}/{process.pid}", self._root)
+        return ServerProcess(process.pid, server.uid, started, resident, cgroup, contained, self._environment)
 
-    def _stat(self, pid: int) -> list[str] | None:
-        """None for a process that has ended, or whose PID is now another's."""
+    def _measure_runner(self, runner: OllamaProcess, server: ServerProcess | None) -> RunnerProcess | None:
+        process, directory = runner.process, f"{self._root}/{runner.process.pid}"
         try:
-            fields = procfs.read(f"{self._root}/{pid}/stat").rpartition(")")[2].split()
-        except OSError:
+            with process.oneshot():
+                parent, resident, cpu = process.ppid(), process.memory_info().rss, process.cpu_times()
+            # psutil has a process's swap only from smaps, which is closed to other users.
+            status, (major_faults, age) = procfs.read(f"{directory}/status"), procfs.faults_and_age(directory)
+        except ENDED:
             return None
-        if len(fields) <= _START_TIME or fields[_STATE] in "ZX":
+        # A process that is ending has no memory left. The last check vouches for all that was read.
+        if "VmRSS" not in status or not _is_running(process):
             return None
-        return fields if self._born.setdefault(pid, fields[_START_TIME]) == fields[_START_TIME] else None
+        return RunnerProcess(
+            pid=process.pid,
+            command=runner.command,
+            abandoned=not server or parent != server.pid,
+            age=age,
+            resident=resident,
+            anonymous=procfs.number(status, "RssAnon") or 0,
+            swap=procfs.number(status, "VmSwap") or 0,
+            major_faults=major_faults,
+            cpu_seconds=cpu.user + cpu.system,
+        )
+
+
+def _environment(process: psutil.Process) -> Mapping[str, str] | None:
+    try:
+        variables = process.environ().items()
+    except ENDED:  # Another user's is closed.
+        return None
+    return MappingProxyType({name: value for name, value in variables if name.startswith(_OWN_VARIABLES)})
+
+
+def _is_running(process: psutil.Process) -> bool:
+    """False too when its PID is now another's."""
+    try:
+        return process.is_running() and process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+    except ENDED:
+        return False

@@ -1,26 +1,30 @@
-"""The few files of /proc and /sys that psutil does not read."""
+"""What psutil does not read of /proc and /sys."""
 
 import os
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 _LISTENING = "0A"
+_MAJOR_FAULTS, _START_TIME = 9, 19  # fields of /proc/PID/stat, counted from the one after the name
 
 
 def read(path: str) -> str:
-    # Polls read a dozen such files, and this is several times cheaper than a text file object.
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return b"".join(iter(lambda: os.read(descriptor, 16384), b"")).decode(errors="replace")
-    finally:
-        os.close(descriptor)
+    return Path(path).read_text(errors="replace")
 
 
 def number(text: str, key: str) -> int | None:
     """The value in a `key value` or `Key: value kB` line."""
     match = re.search(rf"(?:^|\n){key}:?\s+(\d+)( kB)?", text)
     return int(match[1]) * (1024 if match[2] else 1) if match else None
+
+
+def faults_and_age(process: str) -> tuple[int, float]:
+    """Major faults, and seconds since the start. psutil's start time moves when the clock is set."""
+    fields = read(f"{process}/stat").rpartition(")")[2].split()
+    started = int(fields[_START_TIME]) / os.sysconf("SC_CLK_TCK")
+    return int(fields[_MAJOR_FAULTS]), time.clock_gettime(time.CLOCK_BOOTTIME) - started
 
 
 def memory_cgroup(process: str) -> str:
@@ -33,8 +37,8 @@ def memory_cgroup(process: str) -> str:
     return paths.get("memory") or paths.get("", "/")
 
 
-def listeners(process: str, port: int) -> Iterator[tuple[str, int, str]]:
-    """Address, owner and inode of each socket that listens on a port, in the process's network."""
+def listeners(process: str, port: int) -> Iterator[tuple[int, str]]:
+    """The owner and inode of each socket that listens on a port, in the process's network."""
     for table in ("tcp", "tcp6"):
         try:
             rows = [line.split() for line in read(f"{process}/net/{table}").splitlines()[1:]]
@@ -42,7 +46,7 @@ def listeners(process: str, port: int) -> Iterator[tuple[str, int, str]]:
             continue
         for row in rows:
             if len(row) > 9 and row[3] == _LISTENING and row[1].endswith(f":{port:04X}"):
-                yield row[1], int(row[7]), row[9]
+                yield int(row[7]), row[9]
 
 
 def sockets(process: str) -> set[str] | None:
