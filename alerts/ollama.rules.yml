@@ -442,11 +442,20 @@ groups:
 
       # The proxy has no series for a status until it has passed one on. The zero lets the first burst count.
       - record: instance:ollama_proxy_requests:sum_503
-        expr: sum without (model, endpoint, code) (ollama_proxy_requests_total{code="503"}) or 0 * ollama_up
+        expr: |
+          sum without (model, endpoint, code) (ollama_proxy_requests_total{
+            code="503",
+            endpoint=~"/api/(chat|generate|embed|embeddings)|/v1/(chat/completions|completions|embeddings|responses|messages|audio/transcriptions)"
+          })
+          or 0 * ollama_up
 
+      # Only requests that run a model wait in the queue.
       - alert: OllamaQueueFull
         expr: |
-          floor(sum without (path, code) (increase(ollama_api_requests_total{code="503"}[10m]))) > 0
+          floor(sum without (path, code) (increase(ollama_api_requests_total{
+            code="503",
+            path=~"/api/(chat|generate|embed|embeddings)|/v1/(chat/completions|completions|embeddings|responses|messages|audio/transcriptions)"
+          }[10m]))) > 0
           or floor(increase(instance:ollama_proxy_requests:sum_503[10m])) > 0
         labels:
           severity: warning

@@ -320,6 +320,18 @@ tests:
               runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaqueuefull
       - {eval_time: 21m, alertname: OllamaQueueFull}
 
+  - name: a 503 to a request that runs no model is not a full queue
+    interval: 1m
+    input_series:
+      - series: ollama_up{job="llm", instance="a:11480"}
+        values: 1x20
+      - series: ollama_api_requests_total{job="llm", instance="a:11480", path="/api/pull", code="503"}
+        values: 0x9 4x10
+      - series: ollama_proxy_requests_total{job="llm", instance="a:11480", model="unknown", endpoint="/api/pull", code="503"}
+        values: _x10 4x10
+    alert_rule_test:
+      - {eval_time: 12m, alertname: OllamaQueueFull}
+
   - name: only the proxy sees the first refusals
     interval: 1m
     input_series:

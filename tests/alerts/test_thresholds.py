@@ -6,12 +6,12 @@ import re
 import pytest
 import yaml
 
-from ollama_exporter import sizing
-from ollama_exporter.records import thresholds, units
+from ollama_exporter.records import routes, thresholds, units
+from ollama_exporter.sizing.fit import SYSTEM_RESERVE
 from tests.alerts.shipped import RULES
 
 VALUES = {name: getattr(thresholds, name) for name in vars(thresholds).keys() - vars(units) if name.isupper()}
-VALUES["SYSTEM_RESERVE"] = sizing.SYSTEM_RESERVE
+VALUES["SYSTEM_RESERVE"] = SYSTEM_RESERVE
 
 # A constant, an alert or recording rule, and the text of that rule, with # where the constant's value stands.
 ROWS = [
@@ -38,6 +38,10 @@ SCALES = {"": 1, "%": 0.01, "s": 1, "m": 60, " minutes": 60, "h": 3600, "d": 864
 SHIPPED = [rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]]
 
 
+def rules(name):
+    return [rule for rule in SHIPPED if name in (rule.get("alert"), rule.get("record"))]
+
+
 def product(text):
     powers = (factor.partition("^") for factor in text.split(" * "))
     return math.prod(float(base) ** float(exponent or 1) for base, _, exponent in powers)
@@ -48,8 +52,7 @@ def figures(name, text):
     pattern = re.compile(FIGURE.join(map(re.escape, text.split("#"))))
     return [
         product(number) * SCALES[scale]
-        for rule in SHIPPED
-        if name in (rule.get("alert"), rule.get("record"))
+        for rule in rules(name)
         for part in (rule["expr"], *rule.get("annotations", {}).values())
         for number, scale in pattern.findall(" ".join(part.split()))
     ]
@@ -64,3 +67,11 @@ def test_the_rule_has_the_exporters_value(constant, rule, text):
 
 def test_every_threshold_has_a_row():
     assert {constant for constant, _, _ in ROWS} == VALUES.keys()
+
+
+@pytest.mark.parametrize("name", ["OllamaQueueFull", "instance:ollama_proxy_requests:sum_503"])
+def test_a_full_queue_is_read_from_the_same_routes(name):
+    [rule] = rules(name)
+    [matcher] = re.findall(r'(?:path|endpoint)=~"([^"]+)"', rule["expr"])
+    paths = (*routes.INFERENCE, *routes.CATALOG, routes.PS, routes.SHOW, routes.TAGS, routes.OTHER)
+    assert {path for path in paths if re.fullmatch(matcher, path)} == set(routes.INFERENCE)
