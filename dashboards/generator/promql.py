@@ -2,10 +2,13 @@
 
 import re
 
-# The alerts' thresholds.
-SWAP_BYTES = 64 * 2**20
-LOW_MEMORY_BYTES = 2**30
-GPU_RATIO = 0.95
+from ollama_exporter.records import thresholds
+from ollama_exporter.sizing.fit import SYSTEM_RESERVE
+
+# A panel changes colour where the finding and the alert begin.
+SWAP_BYTES = thresholds.SWAPPING
+LOW_MEMORY_BYTES = SYSTEM_RESERVE
+GPU_RATIO = thresholds.SPILL
 
 _SELECTOR = re.compile(r"\b(ollama_\w+|up)\b(?:\{([^}]*)\})?")
 
