@@ -11,7 +11,7 @@ from ollama_exporter import cli
 from ollama_exporter.cli.plan import command as plan_command
 from ollama_exporter.cli.plan.inputs import _settings_of_runners
 from ollama_exporter.grammar.command import parse_command
-from ollama_exporter.records.events import ServerSettings
+from ollama_exporter.records.events.startup import ServerSettings
 from ollama_exporter.records.units import GIB, MIB
 from ollama_exporter.sources import journal, logfile
 from ollama_exporter.sources.endpoint import Endpoint

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from ollama_exporter.grammar.decoder import Decoder
-from ollama_exporter.records import events as ev
+from ollama_exporter.records.events.requests import Answered
 from ollama_exporter.records.logs import LogBatch
 from tests.support import lines
 
@@ -87,7 +87,7 @@ def test_kernel_prefixes(prefix):
 def test_colours_in_the_access_log():
     line = "[GIN] 2027/01/02 - 17:29:32 |\x1b[97;42m 200 \x1b[0m|  2s |  ::1 |"
     line += '\x1b[97;46m POST    \x1b[0m "/api/chat"'
-    assert events(line) == [ev.Answered("/api/chat", "200", 2, "127.0.0.1")]
+    assert events(line) == [Answered("/api/chat", "200", 2, "127.0.0.1")]
 
 
 def test_split_lines_are_joined_within_their_stream():

@@ -7,8 +7,11 @@ from hypothesis import strategies as st
 
 from ollama_exporter.grammar.command import parse_command
 from ollama_exporter.grammar.decoder import Decoder
-from ollama_exporter.records import events as ev
 from ollama_exporter.records import routes
+from ollama_exporter.records.events.loads import LoadFailed, LoadForetold
+from ollama_exporter.records.events.placement import Buffer, Holds
+from ollama_exporter.records.events.requests import Answered, ContextShifted, PromptRejected, Timing
+from ollama_exporter.records.events.startup import ServerSettings
 from ollama_exporter.records.logs import MAX_LINE, LogBatch
 from ollama_exporter.records.runner import RunnerFacts
 from ollama_exporter.records.units import MIB
@@ -43,15 +46,15 @@ def events(*parts):
         ("resolve_fused_ops: Flash Attention enabled", RunnerFacts(flash_attention=True)),
         (
             "load_tensors:  CUDA_Host model buffer size =  2.00 MiB",
-            ev.Buffer(ev.Holds.WEIGHTS, "CPU", 2 * MIB, True),
+            Buffer(Holds.WEIGHTS, "CPU", 2 * MIB, True),
         ),
         (
             "llm_load_tensors:      CUDA1 buffer size =  1.00 MiB",
-            ev.Buffer(ev.Holds.WEIGHTS, "CUDA1", MIB, True),
+            Buffer(Holds.WEIGHTS, "CUDA1", MIB, True),
         ),
         (
             "llama_memory_recurrent:  ROCm0 RS buffer size = 1.00 MiB",
-            ev.Buffer(ev.Holds.CACHE, "ROCm0", MIB, True),
+            Buffer(Holds.CACHE, "ROCm0", MIB, True),
         ),
         (
             "srv    load_model: prompt cache is enabled, size limit: no limit",
@@ -59,20 +62,20 @@ def events(*parts):
         ),
         (
             "       eval time =     155.00 ms /     8 tokens (19.43 ms per token)",
-            ev.Timing(False, 8, 0.155, None),
+            Timing(False, 8, 0.155, None),
         ),
         (
             "slot   pre_decode: id  1 | task 7 | slot context shift, n_keep = 5, n_left = 506, n_discard = 9",
-            ev.ContextShifted(512, (1, 7)),
+            ContextShifted(512, (1, 7)),
         ),
         (
             "srv    send_error: task id = 9, error: request (902 tokens) "
             "exceeds the available context size (512 tokens)",
-            ev.PromptRejected(902, 512, 9),
+            PromptRejected(902, 512, 9),
         ),
         (
             go("requested context size too large for model", "num_ctx=8192 num_parallel=2 n_ctx_train=1024"),
-            ev.LoadForetold(RunnerFacts(requested_context=4096, trained_context=1024)),
+            LoadForetold(RunnerFacts(requested_context=4096, trained_context=1024)),
         ),
     ],
 )
@@ -117,7 +120,7 @@ def test_look_alikes_are_not_events(line):
     ],
 )
 def test_reasons_for_a_failed_load(error, reason):
-    assert events(go("Load failed", f'error="{error}"')) == [ev.LoadFailed(reason, None)]
+    assert events(go("Load failed", f'error="{error}"')) == [LoadFailed(reason, None)]
 
 
 @pytest.mark.parametrize(
@@ -135,7 +138,7 @@ def test_reasons_for_a_failed_load(error, reason):
 )
 def test_go_durations(took, seconds):
     assert events(lines.access(took=took)) == [
-        ev.Answered("/api/chat", "200", pytest.approx(seconds), "127.0.0.1")
+        Answered("/api/chat", "200", pytest.approx(seconds), "127.0.0.1")
     ]
 
 
@@ -185,7 +188,7 @@ def test_only_allowlisted_settings_are_kept():
     line = go(
         "server config", 'env="map[HTTPS_PROXY:http://me:hunter2@proxy OLLAMA_CONTEXT_LENGTH:8192 X:[a b]]"'
     )
-    assert events(line) == [ev.ServerSettings(context=8192)]
+    assert events(line) == [ServerSettings(context=8192)]
 
 
 @pytest.mark.parametrize("length", range(60, 125, 3))

@@ -10,7 +10,7 @@ import pytest
 from ollama_exporter.proxy import accounting, faults, usage
 from ollama_exporter.proxy.headers import for_upstream
 from ollama_exporter.proxy.server import Proxy
-from ollama_exporter.records import events as ev
+from ollama_exporter.records.events.requests import ChatCut
 from ollama_exporter.records.history import Trouble
 from ollama_exporter.records.logs import Decoded
 from ollama_exporter.records.readings import ApiReading, Installed, Observation, PsRow
@@ -76,7 +76,7 @@ def test_the_client_behind_a_context_is_named_until_the_model_unloads(tracker):
 @pytest.mark.parametrize("lines_before_the_result", [0, 1, 2])
 def test_a_debug_log_that_shows_itself_during_a_check_adds_nothing(tracker, lines_before_the_result):
     def log(lines):
-        tracker.consume("file", "log", Decoded([(time.time(), ev.ChatCut())] * lines, lines, 0), counted=True)
+        tracker.consume("file", "log", Decoded([(time.time(), ChatCut())] * lines, lines, 0), counted=True)
 
     assert tracker.wants_history_check(rendering=True)
     log(lines_before_the_result)

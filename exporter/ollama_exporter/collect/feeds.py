@@ -11,15 +11,10 @@ from ollama_exporter.collect.poller import Poller, explain
 from ollama_exporter.collect.target import Target
 from ollama_exporter.grammar.decoder import Decoder
 from ollama_exporter.records.errors import SourceError
-from ollama_exporter.records.events import (
-    Answered,
-    ChatCut,
-    LoadStarted,
-    PromptCut,
-    ServerEvent,
-    ServerSettings,
-    Timed,
-)
+from ollama_exporter.records.events import Timed
+from ollama_exporter.records.events.loads import LoadStarted
+from ollama_exporter.records.events.requests import Answered, ChatCut, PromptCut
+from ollama_exporter.records.events.startup import ServerEvent, ServerSettings
 from ollama_exporter.records.logs import Decoded, LogBatch, Origin
 from ollama_exporter.records.readings import SourceState
 from ollama_exporter.sources import journal, kmsg

@@ -3,7 +3,7 @@
 from typing import get_args
 
 from ollama_exporter.advice.prescribe import prescribe
-from ollama_exporter.findings import context, health, memory
+from ollama_exporter.findings import context, health, losses, memory
 from ollama_exporter.findings.finding import Finding, Severity, sentence
 from ollama_exporter.records.snapshot import Snapshot
 
@@ -12,7 +12,10 @@ _WORST_FIRST = get_args(Severity)
 
 def examine(snapshot: Snapshot) -> list[Finding]:
     found = [
-        finding for area in (memory, context, health) for check in area.CHECKS for finding in check(snapshot)
+        finding
+        for area in (memory, losses, context, health)
+        for check in area.CHECKS
+        for finding in check(snapshot)
     ]
     changes = prescribe(snapshot, [finding.need for finding in found]).changes
     found = [finding.with_change(changes[finding.need]) for finding in found]
@@ -42,4 +45,4 @@ def blind_spots(snapshot: Snapshot) -> list[str]:
             spots.append("Cut prompts and loads are only in Ollama's log; give its output with --logs.file.")
         if sources.isdisjoint(("memory", "processes")):
             spots.append("Memory, swap and OOM kills can be seen only on Ollama's own host; run this there.")
-    return [*spots, *context.unseen(snapshot)]
+    return [*spots, *losses.unseen(snapshot)]

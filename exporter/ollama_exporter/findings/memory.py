@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ollama_exporter.findings.finding import Finding, is_recent, title, when
-from ollama_exporter.records.events import Killer
+from ollama_exporter.records.events.kills import Killer
 from ollama_exporter.records.history import Kill
 from ollama_exporter.records.prescription import Command, LessMemory, Need, ServerVariable, Step
 from ollama_exporter.records.snapshot import Snapshot

@@ -2,8 +2,8 @@
 
 import re
 
-from ollama_exporter.records import events as ev
 from ollama_exporter.records import routes
+from ollama_exporter.records.events.requests import Answered
 from ollama_exporter.records.logs import ACCESS_MARK
 from ollama_exporter.records.routes import OWN_ADDRESS
 from ollama_exporter.records.times import local_time
@@ -17,7 +17,7 @@ _LINE = re.compile(
 _UNIT = re.compile(r"(ns|ms|s|m|h)(?:(\d\d?)m(?!s))?(?:(\d\d?(?:\.\d{1,9})?)s)?")
 
 
-def parse(line: str) -> ev.Answered | None:
+def parse(line: str) -> Answered | None:
     """None for the exporter's own polls."""
     if not (match := _LINE.match(line)):
         return None
@@ -25,7 +25,7 @@ def parse(line: str) -> ev.Answered | None:
     # µs is the only unit that is not ASCII, and so the one that gets garbled.
     first, minutes, seconds = parts.groups("0") if (parts := _UNIT.fullmatch(unit)) else ("µs", "0", "0")
     took = float(number) * SECONDS[first] + float(minutes) * 60 + float(seconds)
-    return ev.Answered(routes.label(path), code, took, client.rstrip()[:45])
+    return Answered(routes.label(path), code, took, client.rstrip()[:45])
 
 
 def has_ollamas_route(line: str) -> bool:

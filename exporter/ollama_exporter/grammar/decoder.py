@@ -4,7 +4,9 @@ import re
 
 from ollama_exporter.grammar import access, runner, server, system
 from ollama_exporter.grammar.envelope import Envelopes
-from ollama_exporter.records import events as ev
+from ollama_exporter.records.events import Event, Timed
+from ollama_exporter.records.events.kills import KillEvent
+from ollama_exporter.records.events.requests import ContextShifted, PromptBegan, PromptRejected
 from ollama_exporter.records.logs import ACCESS_MARK, Decoded, LogBatch, Origin
 from ollama_exporter.records.times import iso_time, prefix_time
 
@@ -44,7 +46,7 @@ class Decoder:
 
     def decode(self, batch: LogBatch, now: float | None = None) -> Decoded:
         """`now` is given for lines that were just written, and dates those that carry no time."""
-        events: list[ev.Timed] = []
+        events: list[Timed] = []
         lines = _plain(batch.text).split("\n")[:-1]
         for line in lines:
             if _BARE.match(line):
@@ -62,13 +64,13 @@ class Decoder:
 
     def _add(
         self,
-        events: list[ev.Timed],
+        events: list[Timed],
         message: str,
         origin: Origin | None,
         time: float | None,
         stamp: str = "",
     ) -> None:
-        event: ev.Event | None
+        event: Event | None
         if origin is Origin.SYSTEM:
             event = system.parse(message)
         elif message.startswith(ACCESS_MARK):
@@ -94,10 +96,10 @@ class Decoder:
             return
         if time is None and stamp:
             time = self._prefix_time(stamp)
-        if time is None and isinstance(event, ev.PromptBegan | ev.PromptRejected | ev.ContextShifted):
+        if time is None and isinstance(event, PromptBegan | PromptRejected | ContextShifted):
             # Hours can pass between timed lines, but the access log keeps ticking.
             time = access.stamp(self._last_access)
-        if isinstance(event, ev.KillEvent):
+        if isinstance(event, KillEvent):
             self._saw_kernel = True
         else:
             self.saw_ollama = True

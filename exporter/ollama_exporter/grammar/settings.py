@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from ollama_exporter.records import values
-from ollama_exporter.records.events import ServerSettings
+from ollama_exporter.records.events.startup import ServerSettings
 from ollama_exporter.records.units import MIB
 
 _LOGGED = re.compile(r"(?:^map\[| )([A-Z_]{1,40}):([^\s\]]{0,40})(?=[\s\]])")

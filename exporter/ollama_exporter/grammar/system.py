@@ -1,10 +1,17 @@
 """Kills, as the kernel, systemd, systemd-oomd and earlyoom report them."""
 
 import re
-from collections.abc import Callable
 
 from ollama_exporter.grammar.table import Table
-from ollama_exporter.records import events as ev
+from ollama_exporter.records.events import Event
+from ollama_exporter.records.events.kills import (
+    GroupDoomed,
+    Killer,
+    OomReportBegan,
+    ProcessKilled,
+    UnitFailed,
+    UnitKilled,
+)
 from ollama_exporter.records.units import KIB, MIB
 from ollama_exporter.records.values import integer
 
@@ -14,16 +21,16 @@ _REASON = r"(Memory cgroup out of memory|Out of memory)(?: \(oom_kill_allocating
 _DETAIL = re.compile(r"(total-vm|anon-rss|UID)[: ](\d{1,15})(?=kB|[, ])")
 
 
-def _killer(reason: str) -> ev.Killer | None:
+def _killer(reason: str) -> Killer | None:
     if not reason:
         return None
-    return ev.Killer.CGROUP if reason.startswith(("Memory cgroup", "MEMCG")) else ev.Killer.KERNEL
+    return Killer.CGROUP if reason.startswith(("Memory cgroup", "MEMCG")) else Killer.KERNEL
 
 
-def _killed(reason: str, pid: str, comm: str, rest: str) -> ev.Event:
+def _killed(reason: str, pid: str, comm: str, rest: str) -> Event:
     details = {key: int(number) for key, number in _DETAIL.findall(rest)}
     resident = details.get("anon-rss")
-    return ev.ProcessKilled(
+    return ProcessKilled(
         int(pid),
         comm,
         _killer(reason),
@@ -33,35 +40,35 @@ def _killed(reason: str, pid: str, comm: str, rest: str) -> ev.Event:
     )
 
 
-_SHAPES = Table[Callable[..., ev.Event]](
+_SHAPES = Table(
     {
-        r".{1,15} invoked oom-killer: ": lambda: ev.OomReportBegan(None),
+        r".{1,15} invoked oom-killer: ": lambda: OomReportBegan(None),
         rf"oom-kill:constraint=CONSTRAINT_(\w{{1,20}}),.{{0,2000}}?,task_memcg=([^,]{{1,1000}}),task={_COMM},"
-        r"pid= {0,6}<int>,uid= {0,6}<int>": lambda constraint, cgroup, comm, pid, uid: ev.ProcessKilled(
+        r"pid= {0,6}<int>,uid= {0,6}<int>": lambda constraint, cgroup, comm, pid, uid: ProcessKilled(
             int(pid), comm, _killer(constraint), int(uid), cgroup
         ),
         # Before Linux 5.1 this line names a candidate, whose child may be killed in its place.
-        rf"{_REASON}Kill process ": lambda reason: ev.OomReportBegan(_killer(reason)),
+        rf"{_REASON}Kill process ": lambda reason: OomReportBegan(_killer(reason)),
         rf"(?:{_REASON})?Killed process <int> \({_COMM}\)([, ].{{0,200}}|>?$)": _killed,
-        r"Tasks in (\S{1,1000}) are going to be killed due to memory\.oom\.group": ev.GroupDoomed,
+        r"Tasks in (\S{1,1000}) are going to be killed due to memory\.oom\.group": GroupDoomed,
         rf"{_UNIT}: (?:A process of this unit has been killed by the|The kernel) OOM": lambda unit: (
-            ev.UnitKilled(unit, ev.Killer.KERNEL, by_systemd=True)
+            UnitKilled(unit, Killer.KERNEL, by_systemd=True)
         ),
-        rf"{_UNIT}: systemd-oomd killed ": lambda unit: ev.UnitKilled(unit, ev.Killer.OOMD, by_systemd=True),
-        rf"{_UNIT}: Failed with result 'oom-kill'": ev.UnitFailed,
-        r"(?:Killed|Marked) (/\S{1,1000}) (?:for killing )?due to (?:memory|swap)": lambda cgroup: (
-            ev.UnitKilled(cgroup, ev.Killer.OOMD, by_systemd=False)
+        rf"{_UNIT}: systemd-oomd killed ": lambda unit: UnitKilled(unit, Killer.OOMD, by_systemd=True),
+        rf"{_UNIT}: Failed with result 'oom-kill'": UnitFailed,
+        r"(?:Killed|Marked) (/\S{1,1000}) (?:for killing )?due to (?:memory|swap)": lambda cgroup: UnitKilled(
+            cgroup, Killer.OOMD, by_systemd=False
         ),
         rf'sending SIG(?:TERM|KILL) to process <int> (?:uid <int> )?"{_COMM}":'
         r"(?:.{0,60}?VmRSS <int> MiB)?": (
-            lambda pid, uid, comm, mib: ev.ProcessKilled(
-                int(pid), comm, ev.Killer.EARLYOOM, integer(uid), resident=int(mib) * MIB if mib else None
+            lambda pid, uid, comm, mib: ProcessKilled(
+                int(pid), comm, Killer.EARLYOOM, integer(uid), resident=int(mib) * MIB if mib else None
             )
         ),
     }
 )
 
 
-def parse(text: str) -> ev.Event | None:
+def parse(text: str) -> Event | None:
     found = _SHAPES.find(text)
     return found[0](*found[1]) if found else None

@@ -1,18 +1,22 @@
 """A table of line shapes, each a pattern and the event that it stands for."""
 
 import re
-from typing import Generic, TypeVar
+from collections.abc import Callable
 
-Row = TypeVar("Row")
+from ollama_exporter.records.events import Event
+
+Row = Callable[..., Event | None]
+Rows = dict[str, Row]
+Fields = dict[str, str]  # of one of Ollama's own lines
 
 # Bounded, so that every number converts and no pattern can backtrack far.
 _NUMBERS: dict[str, str] = {"<int>": r"(\d{1,15})(?!\d)", "<float>": r"(\d{1,15}(?:\.\d{1,9})?)"}
 
 
-class Table(Generic[Row]):
+class Table:
     """Patterns match at the start of the text only, so quoted text further on can never pass for one."""
 
-    def __init__(self, rows: dict[str, Row]) -> None:
+    def __init__(self, rows: Rows) -> None:
         self._rows: dict[int | None, tuple[Row, slice]] = {}
         branches: list[str] = []
         groups = 0

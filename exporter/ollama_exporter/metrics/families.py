@@ -3,7 +3,7 @@
 import sys
 
 from ollama_exporter import __version__
-from ollama_exporter.metrics import events, proxy, state
+from ollama_exporter.metrics import failures, proxy, requests, state
 from ollama_exporter.metrics.family import Family, keyed, single
 
 _EXPORTER = [
@@ -57,9 +57,9 @@ AREAS: dict[str, list[Family]] = {
     "KV cache": state.CACHE,
     "Runners": state.RUNNER,
     "Memory": state.MEMORY,
-    "Lost input": events.LOST_INPUT,
-    "Failures": events.FAILURES,
-    "Traffic": events.TRAFFIC,
+    "Lost input": requests.LOST_INPUT,
+    "Failures": failures.FAILURES,
+    "Traffic": requests.TRAFFIC,
     "Proxy": proxy.PROXY,
     "Exporter": _EXPORTER,
 }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from ollama_exporter.records.runner import Runner
-from ollama_exporter.records.snapshot import Histogram, ModelTally, Snapshot
+from ollama_exporter.records.snapshot import Count, Histogram, ModelTally, Snapshot
 
 PREFIX = "ollama_"
 
@@ -60,3 +60,7 @@ def per_tally(
         )
 
     return Family(kind, name, ("model",), text, series)
+
+
+def counted(name: str, count: Count, text: str, visible: Callable[[Snapshot], bool]) -> Family:
+    return per_tally("counter", name, text, lambda tally: tally.counts.get(count, 0), visible)

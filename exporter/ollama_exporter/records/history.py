@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 from types import MappingProxyType
 from typing import NamedTuple
 
-from ollama_exporter.records.events import Killer
+from ollama_exporter.records.events.kills import Killer
 from ollama_exporter.records.request import Request
 from ollama_exporter.records.runner import Runner, RunnerFacts
 

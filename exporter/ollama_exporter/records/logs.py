@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from ollama_exporter.records import events as ev
+from ollama_exporter.records.events import Timed
 
 MAX_LINE = 64 * 1024
 
@@ -32,7 +32,7 @@ class LogBatch(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    events: list[ev.Timed]
+    events: list[Timed]
     lines: int
     too_long: int
     uid: int | None = None

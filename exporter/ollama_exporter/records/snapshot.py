@@ -5,7 +5,8 @@ from enum import StrEnum, auto
 from types import MappingProxyType
 from typing import NamedTuple
 
-from ollama_exporter.records.events import DeviceFound, Killer, ServerSettings
+from ollama_exporter.records.events.kills import Killer
+from ollama_exporter.records.events.startup import DeviceFound, ServerSettings
 from ollama_exporter.records.history import History
 from ollama_exporter.records.logs import LogCount
 from ollama_exporter.records.price import Room

@@ -3,7 +3,7 @@
 import re
 
 from ollama_exporter.records.runner import HOST
-from ollama_exporter.records.units import parse_bytes
+from ollama_exporter.records.units import MIB, parse_bytes
 
 _HOST_BUFFER = re.compile(r"CPU\w*|\w+_Host|AMX|BLAS")
 _CACHE_TYPE = re.compile(r"i?q\d_\w{1,3}|b?f\d\d")
@@ -38,3 +38,7 @@ def cache_type(text: str | None) -> str | None:
 def device(buffer: str) -> str:
     """All kinds of host memory are one device."""
     return HOST if _HOST_BUFFER.fullmatch(buffer) else buffer.removesuffix("_Mapped")
+
+
+def mib(text: str) -> int:
+    return round(float(text) * MIB)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
-from ollama_exporter.records.events import ServerSettings
+from ollama_exporter.records.events.startup import ServerSettings
 from ollama_exporter.records.price import Price, Room, Setup
 from ollama_exporter.records.readings import ModelInfo
 from ollama_exporter.records.settings import Applied, Engine, Requested

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from ollama_exporter.records import events as ev
 from ollama_exporter.records import routes
+from ollama_exporter.records.events.requests import Answered
 from ollama_exporter.records.history import Trouble
 from ollama_exporter.tracker.buckets import REQUEST_SECONDS, Buckets
 from ollama_exporter.tracker.tallies import Tallies
@@ -24,7 +24,7 @@ class AccessLog:
         self.last_answer: float | None = None
         self.catalog_changes = 0
 
-    def apply(self, event: ev.Answered, at: When) -> None:
+    def apply(self, event: Answered, at: When) -> None:
         route, code, seconds, _ = event
         if at.counted:
             self.catalog_changes += route in routes.CATALOG

@@ -5,7 +5,15 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from itertools import islice
 
-from ollama_exporter.records import events as ev
+from ollama_exporter.records.events.kills import (
+    GroupDoomed,
+    Killer,
+    KillEvent,
+    OomReportBegan,
+    ProcessKilled,
+    UnitFailed,
+    UnitKilled,
+)
 from ollama_exporter.records.history import Kill
 from ollama_exporter.tracker.runner import RunnerState
 from ollama_exporter.tracker.runners import Runners
@@ -18,15 +26,15 @@ _SAME_INCIDENT = 15.0
 _SAME_PROCESS = 60.0
 _STOP_TIMEOUT = 100.0  # systemd's default, and a little
 _LOOK_BACK = 64
-_BY_THE_KERNEL = (ev.Killer.KERNEL, ev.Killer.CGROUP)
+_BY_THE_KERNEL = (Killer.KERNEL, Killer.CGROUP)
 
 
 @dataclass(eq=False, slots=True)
 class KillState:
     at: When
     verdict: Verdict
-    killer: ev.Killer
-    victim: ev.ProcessKilled | None = None
+    killer: Killer
+    victim: ProcessKilled | None = None
     runner: RunnerState | None = None
     noticed: bool = False  # systemd has reported it
     confirmed: bool = False  # so has the killer itself
@@ -52,26 +60,26 @@ class Kills:
     ) -> None:
         self._tallies, self._runners, self._victims = tallies, runners, victims
         self._saved_log = saved_log
-        self._report_killer: ev.Killer | None = None
+        self._report_killer: Killer | None = None
         self._first_victim: KillState | None = None
         self._group: str | None = None
         self._undecided: deque[tuple[KillState, list[RunnerState]]] = deque(maxlen=_LOOK_BACK)
         self.waiting: list[KillState] = []
         self.history: deque[KillState] = deque(maxlen=remembered)
-        self.counts: Counter[tuple[bool, ev.Killer]] = Counter()
+        self.counts: Counter[tuple[bool, Killer]] = Counter()
         runners.on_end = self._load_ended
 
-    def apply(self, event: ev.KillEvent, at: When) -> None:
+    def apply(self, event: KillEvent, at: When) -> None:
         match event:
-            case ev.OomReportBegan(killer):
+            case OomReportBegan(killer):
                 self._report_killer, self._group = killer, None
-            case ev.GroupDoomed(cgroup):
+            case GroupDoomed(cgroup):
                 self._group = cgroup
-            case ev.ProcessKilled():
+            case ProcessKilled():
                 self._process_killed(event, at)
-            case ev.UnitKilled():
+            case UnitKilled():
                 self._unit_killed(event, at)
-            case ev.UnitFailed(unit):
+            case UnitFailed(unit):
                 self._unit_failed(unit, at)
 
     def settle(self, seen_before: float) -> None:
@@ -79,7 +87,7 @@ class Kills:
         while self.waiting and self.waiting[0].seen < seen_before:
             self._count(self.waiting.pop(0))
 
-    def _process_killed(self, victim: ev.ProcessKilled, at: When) -> None:
+    def _process_killed(self, victim: ProcessKilled, at: When) -> None:
         first = self._first_victim
         if victim.cgroup or not first or not self._near(first, _SAME_INCIDENT, at):
             self._group = None
@@ -93,7 +101,7 @@ class Kills:
             return
 
         victim = victim._replace(cgroup=victim.cgroup or self._group)
-        killer = victim.killer or self._report_killer or ev.Killer.KERNEL
+        killer = victim.killer or self._report_killer or Killer.KERNEL
         verdict = self._victims.judge(victim, at.time, loading=self._loading(at) is not None)
         kill = KillState(at, verdict, killer, victim, confirmed=True)
         if not self._group:
@@ -120,7 +128,7 @@ class Kills:
                 return True
         return False
 
-    def _unit_killed(self, event: ev.UnitKilled, at: When) -> None:
+    def _unit_killed(self, event: UnitKilled, at: When) -> None:
         ours = self._victims.holds_ollama(event.unit) or self._victims.is_above_ollama(event.unit)
         if event.by_systemd and not ours:
             return  # Slices repeat the notices of their units.
@@ -130,7 +138,7 @@ class Kills:
             known.noticed, known.confirmed = known.noticed or kill.noticed, known.confirmed or kill.confirmed
             return
         self._blame(kill, at)
-        if event.killer is ev.Killer.OOMD:
+        if event.killer is Killer.OOMD:
             self._count(kill)
         else:
             self.waiting.append(kill)
@@ -142,7 +150,7 @@ class Kills:
         if not self._victims.holds_ollama(unit):
             return
         if not self._causes(at):
-            self._unit_killed(ev.UnitKilled(unit, ev.Killer.KERNEL, by_systemd=True), at)
+            self._unit_killed(UnitKilled(unit, Killer.KERNEL, by_systemd=True), at)
         for kill in self._causes(at):
             kill.unit_failed = True
 
@@ -151,8 +159,8 @@ class Kills:
         return [kill for kill in kills if self._near(kill, _STOP_TIMEOUT, at)]
 
     def _is_same_incident(self, known: KillState, notice: KillState, at: When) -> bool:
-        by_oomd = notice.killer is ev.Killer.OOMD
-        same_killer = known.killer is ev.Killer.OOMD if by_oomd else known.killer in _BY_THE_KERNEL
+        by_oomd = notice.killer is Killer.OOMD
+        same_killer = known.killer is Killer.OOMD if by_oomd else known.killer in _BY_THE_KERNEL
         if not known.ours or not same_killer or not self._near(known, _SAME_INCIDENT, at):
             return False
         if not notice.noticed:
@@ -161,7 +169,7 @@ class Kills:
         timed = self._gap(known, at) is not None and not by_oomd
         return known.confirmed and (timed or not known.noticed)
 
-    def _is_same_process(self, known: KillState, victim: ev.ProcessKilled, at: When) -> bool:
+    def _is_same_process(self, known: KillState, victim: ProcessKilled, at: When) -> bool:
         if not known.victim or (known.victim.pid, known.victim.comm) != (victim.pid, victim.comm):
             return False
         # The summary opens a report, so a later one is about a new process with an old PID.

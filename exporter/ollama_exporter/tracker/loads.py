@@ -5,7 +5,17 @@ once it has registered a runner it starts the next, and logs `started in` for th
 Where it had waited for the runner already, it then logs that line a second time.
 """
 
-from ollama_exporter.records import events as ev
+from ollama_exporter.records.events.loads import (
+    LoadEvent,
+    LoadFailed,
+    LoadFinished,
+    LoadForetold,
+    LoadNamed,
+    LoadRegistered,
+    LoadStarted,
+    LoadTried,
+)
+from ollama_exporter.records.events.placement import Buffer, PlacementEvent, PlacementStep
 from ollama_exporter.records.runner import Failure, LoadTrouble, Runner, RunnerFacts
 from ollama_exporter.tracker.runner import RunnerState
 from ollama_exporter.tracker.runners import Runners
@@ -21,43 +31,44 @@ class Loads:
         self._foretold = _NOTHING
         self._unready: list[RunnerState] = []  # registered and no longer open, oldest first
         self._echo_due = False
-        self._doubtful_echo: ev.LoadFinished | None = None
+        self._doubtful_echo: LoadFinished | None = None
         self._verdict_due = False
         self._name_due: RunnerState | None = None
         self.wanted_cache_type: str | None = None
 
-    def apply(self, event: ev.LoadEvent, at: When) -> None:
+    def apply(self, event: LoadEvent, at: When) -> None:
         runner = self._runners.open
         match event:
             case RunnerFacts():
                 self._learn(event, at)
-            case ev.Buffer():
-                (runner or self._begin(_NOTHING, at)).place(event)
-            case ev.LoadForetold(facts):
+            case LoadForetold(facts):
                 self._foretell(facts)
-            case ev.LoadStarted(facts):
+            case LoadStarted(facts):
                 self._begin(facts, at).announced = True
-            case ev.LoadTried(facts) if runner:
+            case LoadTried(facts) if runner:
                 runner.tried = facts
-            case ev.LoadStep.SUMMARY_ENDED if runner:
-                runner.summary_ended = True
-            case ev.LoadStep.TRIALS_ENDED if runner:
-                # llama-server's dry run prints a whole context, with empty buffers.
-                runner.buffers, runner.in_draft = {}, False
-                runner.facts = runner.facts._replace(n_ctx=None, slot_cells=None)
-            case ev.LoadFinished():
+            case LoadFinished():
                 self._ready(event, at)
-            case ev.LoadRegistered(count):
+            case LoadRegistered(count):
                 self._register(count, at)
-            case ev.LoadNamed(model, weights):
+            case LoadNamed(model, weights):
                 # Without weights the line is about a load only if it comes straight after it.
                 if named := self._runners.resident.get(weights) if weights else self._name_due:
                     self._runners.name(named, model)
                 self._name_due = None
             case LoadTrouble():
                 self._troubled(event, at)
-            case ev.LoadFailed(reason, weights):
+            case LoadFailed(reason, weights):
                 self._failed(reason, weights, at)
+
+    def place(self, event: PlacementEvent, at: When) -> None:
+        runner = self._runners.open or (self._begin(_NOTHING, at) if isinstance(event, Buffer) else None)
+        if not runner:
+            return
+        if event is PlacementStep.TRIALS_ENDED:
+            # llama-server's dry run prints a whole context, with empty buffers.
+            runner.facts, runner.in_draft = runner.facts._replace(n_ctx=None, slot_cells=None), False
+        runner.placement.apply(event, runner.in_draft)
 
     def unstarted(self) -> Runner:
         return RunnerState(self._foretold, None).frozen()
@@ -127,7 +138,7 @@ class Loads:
         elif facts.gpu_failed:
             self._foretell(facts)
 
-    def _ready(self, line: ev.LoadFinished, at: When) -> None:
+    def _ready(self, line: LoadFinished, at: When) -> None:
         runner, echo, self._echo_due = self._runners.loading, self._echo_due, False
         if echo and not (runner and runner.has_allocated):
             self._doubtful_echo = line

@@ -3,7 +3,19 @@
 from collections import deque
 from collections.abc import Callable
 
-from ollama_exporter.records import events as ev
+from ollama_exporter.records.events.requests import (
+    ChatCut,
+    ContextShifted,
+    PromptBegan,
+    PromptCacheState,
+    PromptCut,
+    PromptEnded,
+    PromptEvent,
+    PromptRejected,
+    Task,
+    Timing,
+    TimingsFollow,
+)
 from ollama_exporter.records.history import Trouble
 from ollama_exporter.records.request import Request
 from ollama_exporter.records.settings import Engine
@@ -24,38 +36,38 @@ class Requests:
     def __init__(self, tallies: Tallies, runners: Runners, remembered: int) -> None:
         self._tallies, self._runners = tallies, runners
         # Task numbers restart in each runner, so two runners can have the same one open.
-        self._tasks: dict[ev.Task | None, list[RunnerState | None]] = {}
-        self._timed_task: ev.Task | None = None
+        self._tasks: dict[Task | None, list[RunnerState | None]] = {}
+        self._timed_task: Task | None = None
         self.cuts: deque[tuple[Request, RunnerState | None]] = deque(maxlen=remembered)
         self.seen: set[type] = set()
         self.largest_cache = 0
 
-    def apply(self, event: ev.PromptEvent, at: When) -> None:
+    def apply(self, event: PromptEvent, at: When) -> None:
         self.seen.add(type(event))
         match event:
-            case ev.Timing():
+            case Timing():
                 self._timed(event, at)
-            case ev.PromptBegan():
+            case PromptBegan():
                 self._began(event, at)
-            case ev.TimingsFollow(task):
+            case TimingsFollow(task):
                 self._timed_task = task
-            case ev.PromptEnded(task):
+            case PromptEnded(task):
                 self._ended(task, at)
-            case ev.PromptCacheState(size, limit, n_ctx):
+            case PromptCacheState(size, limit, n_ctx):
                 self.largest_cache = max(self.largest_cache, size)
                 if runner := self._only(lambda runner: _has_total(runner, n_ctx)):
                     runner.prompt_cache = size
                     runner.facts = runner.facts._replace(prompt_cache_limit=limit)
-            case ev.PromptCut():
+            case PromptCut():
                 self._cut(event, at)
-            case ev.ChatCut():
+            case ChatCut():
                 tally = self._tallies.of(runner := self._only(lambda runner: not runner.embedding))
                 tally.chat_cut(at.time)
                 self._record(at, runner, Count.CHAT_CUTS, Trouble.CHAT_CUT)
-            case ev.ContextShifted(cells, task):
+            case ContextShifted(cells, task):
                 runner = self._of_task(task) or self._only(lambda m: not m.embedding and _has_slot(m, cells))
                 self._record(at, runner, Count.SHIFTS, Trouble.SHIFT, cells=cells)
-            case ev.PromptRejected(tokens, cells, number):
+            case PromptRejected(tokens, cells, number):
                 task = next((task for task in reversed(self._tasks) if task and task[1] == number), None)
                 runner = self._only(lambda runner: _has_slot(runner, cells)) or self._of_task(task)
                 self._record(at, runner, Count.REJECTED, Trouble.REJECTED, tokens, cells)
@@ -71,7 +83,7 @@ class Requests:
             return loading  # The line that ends its load was lost.
         return fitting[0] if len(fitting) == 1 else None
 
-    def _of_task(self, task: ev.Task | None) -> RunnerState | None:
+    def _of_task(self, task: Task | None) -> RunnerState | None:
         owners = self._tasks.get(task) if task else None
         return owners[0] if owners and len(owners) == 1 else None
 
@@ -88,7 +100,7 @@ class Requests:
         tally.counts[count] += at.counted
         self._tallies.note(tally, trouble, at.time, tokens, (runner and runner.facts.context) or cells)
 
-    def _began(self, prompt: ev.PromptBegan, at: When) -> None:
+    def _began(self, prompt: PromptBegan, at: When) -> None:
         runner = self._only(lambda runner: _has_slot(runner, prompt.cells))
         resident = self._runners.resident.values()
         others = [
@@ -104,7 +116,7 @@ class Requests:
         if NEARLY_FULL < fill <= 1:
             self._tallies.note(tally, Trouble.NEARLY_FULL, at.time, prompt.tokens, context)
 
-    def _timed(self, timing: ev.Timing, at: When) -> None:
+    def _timed(self, timing: Timing, at: When) -> None:
         if not at.counted:
             return
         runner = self._of_task(timing.task or self._timed_task) or self._only(
@@ -114,12 +126,12 @@ class Requests:
         counts[Count.PROMPT_TOKENS if timing.prefill else Count.GENERATED_TOKENS] += timing.tokens
         counts[Count.PREFILL_SECONDS if timing.prefill else Count.GENERATION_SECONDS] += timing.seconds
 
-    def _ended(self, task: ev.Task | None, at: When) -> None:
+    def _ended(self, task: Task | None, at: When) -> None:
         owners = self._tasks.pop(task, [None])
         for runner in self._runners.resident.values() if None in owners else filter(None, owners):
             runner.last_answer = at.time
 
-    def _cut(self, event: ev.PromptCut, at: When) -> None:
+    def _cut(self, event: PromptCut, at: When) -> None:
         runner = self._only(lambda runner: _cuts_at(runner, event))
         context = (runner and runner.facts.context) or _context_behind(event)
         trained = runner.facts.trained_context if runner else None
@@ -149,7 +161,7 @@ def _has_total(runner: RunnerState, n_ctx: int | None) -> bool:
     )
 
 
-def _cuts_at(runner: RunnerState, cut: ev.PromptCut) -> bool:
+def _cuts_at(runner: RunnerState, cut: PromptCut) -> bool:
     context, engine = runner.facts.context, runner.facts.engine
     if not context or not cut.limit:
         return True
@@ -163,7 +175,7 @@ def _cuts_at(runner: RunnerState, cut: ev.PromptCut) -> bool:
     return cut.limit == context or (engine is None and by_llama_server)
 
 
-def _context_behind(cut: ev.PromptCut) -> int | None:
+def _context_behind(cut: PromptCut) -> int | None:
     """For a cut that fits no known model: contexts are nearly always multiples of 256."""
     if not cut.limit:
         return None

@@ -4,18 +4,10 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ollama_exporter.records.events import Buffer, Holds
 from ollama_exporter.records.readings import ModelInfo, PsRow, RunnerProcess
-from ollama_exporter.records.runner import HOST, Failure, LoadTrouble, Runner, RunnerFacts
+from ollama_exporter.records.runner import Failure, LoadTrouble, Runner, RunnerFacts
 from ollama_exporter.records.settings import Engine
-from ollama_exporter.records.units import GIB
-from ollama_exporter.tracker.bounded import frozen
-
-Placement = dict[tuple[Holds, str], int]
-
-# Token embeddings stay in host memory even when every layer is offloaded.
-_EMBEDDINGS_SIZE, _EMBEDDINGS_SHARE = 1.5 * GIB, 0.1
-_MAX_BUFFERS = 128
+from ollama_exporter.tracker.placement import Placement
 
 
 class WeightsAndContext(NamedTuple):
@@ -41,9 +33,7 @@ class RunnerState:
     process: RunnerProcess | None = None
     faults_per_second: float | None = None
     wanted_cache_type: str | None = None
-    buffers: Placement = field(default_factory=dict)  # as llama.cpp allocated them
-    summary: Placement = field(default_factory=dict)  # as Ollama sums them up
-    summary_ended: bool = False
+    placement: Placement = field(default_factory=Placement)
     tried: RunnerFacts = field(default_factory=RunnerFacts)
     in_draft: bool = False
     trouble: LoadTrouble | None = None
@@ -67,7 +57,9 @@ class RunnerState:
     @property
     def has_allocated(self) -> bool:
         by_command_line = self.facts.engine is Engine.LLAMA_SERVER and self.announced
-        return bool(self.buffers or self.facts.n_ctx or (self.facts.total_context and not by_command_line))
+        return bool(
+            self.placement.buffers or self.facts.n_ctx or (self.facts.total_context and not by_command_line)
+        )
 
     def is_built_again_by(self, facts: RunnerFacts) -> bool:
         """Whether these facts are about another context than the one that it has built."""
@@ -85,26 +77,16 @@ class RunnerState:
             facts = facts._replace(parallel=self.facts.parallel or facts.parallel)
         self.facts = self.facts.updated(facts)
 
-    def place(self, buffer: Buffer) -> None:
-        holds, device, size, from_llama_cpp = buffer
-        if len(self.buffers) + len(self.summary) > _MAX_BUFFERS:
-            return
-        if not from_llama_cpp:
-            if self.summary_ended:
-                self.summary, self.summary_ended = {}, False
-            self.summary[holds, device] = size
-        elif size and not (self.in_draft and holds is Holds.CACHE):
-            self.buffers[holds, device] = size + self.buffers.get((holds, device), 0)
-
-    def by_device(self, holds: Holds) -> dict[str, int]:
-        allocated = self.buffers or self.facts.engine is Engine.LLAMA_CPP
-        placement = self.buffers if allocated else self.summary
-        return {device: size for (kind, device), size in placement.items() if kind is holds}
+    @property
+    def gpu_ratio(self) -> float | None:
+        return self.placement.gpu_ratio(self.facts)
 
     @property
     def refused(self) -> bool:
-        never_began = not self.announced and not self.facts.allocated_context and not self.buffers
-        too_large = self.failure is Failure.HOST_MEMORY and not self.buffers and not self.facts.n_ctx
+        never_began = not self.announced and not self.facts.allocated_context and not self.placement.buffers
+        too_large = (
+            self.failure is Failure.HOST_MEMORY and not self.placement.buffers and not self.facts.n_ctx
+        )
         return self.failure is not None and (never_began or too_large)
 
     @property
@@ -113,31 +95,17 @@ class RunnerState:
         dropped = self.facts.refused_cache_type or self.facts.kv_cache_type == "f16"
         return wanted if dropped and wanted != "f16" and not self.embedding else None
 
-    @property
-    def gpu_ratio(self) -> float | None:
-        """From the buffers' devices. `offloaded 29/29` is printed even when there is no GPU."""
-        weights, cache = self.by_device(Holds.WEIGHTS), self.by_device(Holds.CACHE)
-        total = sum(weights.values()) + sum(cache.values())
-        if not total or not weights:
-            return None
-        on_host = weights.get(HOST, 0) + cache.get(HOST, 0)
-        all_layers = self.facts.layers_offloaded == self.facts.layers_total
-        only_embeddings = on_host <= max(_EMBEDDINGS_SIZE, _EMBEDDINGS_SHARE * total) and not cache.get(HOST)
-        return 1.0 if all_layers and only_embeddings and on_host < total else 1 - on_host / total
-
     def frozen(self) -> Runner:
-        return Runner(
+        runner = Runner(
             facts=self.facts,
             name=self.name,
             started=self.started,
             load_seconds=self.seconds,
             context_changed=self.context_changed,
-            weights=frozen(self.by_device(Holds.WEIGHTS)),
-            cache=frozen(self.by_device(Holds.CACHE)),
-            gpu_ratio=self.gpu_ratio,
             ignored_cache_type=self.ignored_cache_type,
             prompt_cache=self.prompt_cache,
             failure=self.failure,
             trouble=self.trouble,
             refused=self.refused,
         )
+        return self.placement.added_to(runner)

@@ -3,8 +3,15 @@
 from collections.abc import Sequence
 
 from ollama_exporter.grammar.settings import from_environment
-from ollama_exporter.records import events as ev
 from ollama_exporter.records import versions
+from ollama_exporter.records.events.startup import (
+    DefaultContext,
+    DeviceFound,
+    Notice,
+    ServerEvent,
+    ServerSettings,
+    ServerStarted,
+)
 from ollama_exporter.records.readings import Gpu, Observation
 from ollama_exporter.records.runner import Configured
 from ollama_exporter.records.snapshot import Server
@@ -27,31 +34,31 @@ class ServerLog:
         self._started: float | None = None
         self._default_context: int | None = None
         self._discovery_timed_out = False
-        self._devices: list[ev.DeviceFound] = []
-        self.settings: ev.ServerSettings | None = None
+        self._devices: list[DeviceFound] = []
+        self.settings: ServerSettings | None = None
 
     @property
-    def gpus(self) -> list[ev.DeviceFound] | None:
+    def gpus(self) -> list[DeviceFound] | None:
         return [device for device in self._devices if device.library != "cpu"] if self._devices else None
 
-    def apply(self, event: ev.ServerEvent, at: When) -> bool:
+    def apply(self, event: ServerEvent, at: When) -> bool:
         """True if this is the first line of a new server."""
         # The settings are logged just before `Listening on`, but an extract may have only one of them.
-        restarted = isinstance(event, ev.ServerSettings) or (
-            isinstance(event, ev.ServerStarted) and not self._starting
+        restarted = isinstance(event, ServerSettings) or (
+            isinstance(event, ServerStarted) and not self._starting
         )
         if restarted:
             self._forget(at)
         match event:
-            case ev.ServerSettings():
+            case ServerSettings():
                 self.settings, self._starting = event, True
-            case ev.ServerStarted(version):
+            case ServerStarted(version):
                 self._version, self._starting = version, False
-            case ev.DeviceFound() if len(self._devices) < _MAX_DEVICES:
+            case DeviceFound() if len(self._devices) < _MAX_DEVICES:
                 self._devices.append(event)
-            case ev.DefaultContext(tokens):
+            case DefaultContext(tokens):
                 self._default_context = tokens
-            case ev.Notice.GPU_DISCOVERY_TIMED_OUT:
+            case Notice.GPU_DISCOVERY_TIMED_OUT:
                 self._discovery_timed_out = True
         return restarted
 
@@ -97,7 +104,7 @@ class ServerLog:
         self._version = self._default_context = self.settings = None
 
     def _default(
-        self, version: str | None, settings: ev.ServerSettings | None, vram: int | None
+        self, version: str | None, settings: ServerSettings | None, vram: int | None
     ) -> Configured | None:
         if not settings:
             return None

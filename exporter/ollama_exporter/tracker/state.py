@@ -3,8 +3,20 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
-from ollama_exporter.records import events as ev
 from ollama_exporter.records import versions
+from ollama_exporter.records.events.kills import KillEvent
+from ollama_exporter.records.events.loads import LoadEvent
+from ollama_exporter.records.events.placement import PlacementEvent
+from ollama_exporter.records.events.requests import (
+    Answered,
+    ChatCut,
+    ContextShifted,
+    PromptBegan,
+    PromptEvent,
+    PromptRejected,
+    Timing,
+)
+from ollama_exporter.records.events.startup import Notice, ServerEvent
 from ollama_exporter.records.logs import Decoded
 from ollama_exporter.records.readings import Observation
 from ollama_exporter.records.snapshot import Server, Visible
@@ -44,14 +56,15 @@ class State:
         self._handlers: dict[type, Callable[[Any, When], None]] = {
             kind: handler
             for events, handler in (
-                (ev.ServerEvent, self._apply_server_event),
-                (ev.LoadEvent, self.loads.apply),
-                (ev.PromptEvent, self.requests.apply),
-                (ev.KillEvent, self.kills.apply),
+                (ServerEvent, self._apply_server_event),
+                (LoadEvent, self.loads.apply),
+                (PlacementEvent, self.loads.place),
+                (PromptEvent, self.requests.apply),
+                (KillEvent, self.kills.apply),
             )
             for kind in get_args(events)
         }
-        self._handlers |= {ev.ChatCut: self._apply_chat_cut, ev.Answered: self.access.apply}
+        self._handlers |= {ChatCut: self._apply_chat_cut, Answered: self.access.apply}
 
     def apply(self, log: str, decoded: Decoded, counted: bool) -> None:
         clock = self.logs.clocks.get(log)
@@ -60,7 +73,7 @@ class State:
         for exact, event in decoded.events:
             self._handlers[type(event)](event, When(log, counted, exact, exact or clock))
             # The access log's times are in the server's zone, which may not be ours.
-            if exact and not isinstance(event, ev.Answered):
+            if exact and not isinstance(event, Answered):
                 clock = exact
         self.logs.clocks[log], self.latest = clock, When(log, counted, None, clock)
 
@@ -82,7 +95,7 @@ class State:
     def logs_chat_cuts(self, server: Server) -> bool:
         if server.settings:
             return server.settings.debug and self.logs.show_ollama(self.seen)
-        return ev.ChatCut in self.requests.seen
+        return ChatCut in self.requests.seen
 
     def visible(self, server: Server) -> Visible:
         seen, log = self.requests.seen, self.logs.show_ollama(self.seen)
@@ -92,12 +105,12 @@ class State:
             log=log,
             kills=self.logs.show_kills() or bool(self.kills.history),
             chat_cuts=self.logs_chat_cuts(server) or self.proxied.can_render,
-            shifts=debug or prompts or ev.ContextShifted in seen,
-            prompts=prompts or not seen.isdisjoint((ev.PromptBegan, ev.Timing, ev.PromptRejected)),
+            shifts=debug or prompts or ContextShifted in seen,
+            prompts=prompts or not seen.isdisjoint((PromptBegan, Timing, PromptRejected)),
         )
 
-    def _apply_server_event(self, event: ev.ServerEvent, at: When) -> None:
-        if event is ev.Notice.EVICTION:
+    def _apply_server_event(self, event: ServerEvent, at: When) -> None:
+        if event is Notice.EVICTION:
             # Some versions announce one even when nothing is loaded.
             self.evictions += at.counted and bool(self.runners.resident or not self.restarts)
         elif self.server.apply(event, at):
@@ -106,8 +119,8 @@ class State:
             self.requests.server_restarted()
             self.loads.wanted_cache_type = self.server.settings and self.server.settings.kv_cache_type
 
-    def _apply_chat_cut(self, event: ev.ChatCut, at: When) -> None:
+    def _apply_chat_cut(self, event: ChatCut, at: When) -> None:
         if at.counted and self.proxied.is_echo():
-            self.requests.seen.add(ev.ChatCut)
+            self.requests.seen.add(ChatCut)
         else:
             self.requests.apply(event, at)

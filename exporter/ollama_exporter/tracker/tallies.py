@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ollama_exporter.records.events import Killer
+from ollama_exporter.records.events.kills import Killer
 from ollama_exporter.records.history import Occurrences, Trouble
 from ollama_exporter.records.names import UNKNOWN
 from ollama_exporter.records.request import Request

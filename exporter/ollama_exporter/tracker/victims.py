@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-from ollama_exporter.records.events import ProcessKilled
+from ollama_exporter.records.events.kills import ProcessKilled
 from ollama_exporter.records.readings import ProcessReading
 from ollama_exporter.tracker.bounded import remember
 

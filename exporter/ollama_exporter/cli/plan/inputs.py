@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ollama_exporter.collect.monitor import Monitor
 from ollama_exporter.collect.target import Target
 from ollama_exporter.records.errors import UserError
-from ollama_exporter.records.events import ServerSettings
+from ollama_exporter.records.events.startup import ServerSettings
 from ollama_exporter.records.names import canonical
 from ollama_exporter.records.price import Room, Setup
 from ollama_exporter.records.readings import Installed, ModelInfo

@@ -1,17 +1,11 @@
-"""Metrics of what has happened: lost input, failures and traffic."""
+"""Metrics of requests, and of the text that they lost."""
 
 from collections.abc import Callable, Iterator
 
-from ollama_exporter.metrics.family import Family, Kind, Series, Value, keyed, per_tally, single
-from ollama_exporter.records.events import Killer
-from ollama_exporter.records.runner import Failure
+from ollama_exporter.metrics.family import Family, Kind, Series, Value, counted, keyed, per_tally
 from ollama_exporter.records.snapshot import FILL_RATIOS, Count, Histogram, ModelTally, Snapshot
 
 _NO_PROMPTS = Histogram(FILL_RATIOS, (0,) * (len(FILL_RATIOS) + 1), 0)
-
-
-def _counter(name: str, count: Count, text: str, visible: Callable[[Snapshot], bool]) -> Family:
-    return per_tally("counter", name, text, lambda tally: tally.counts.get(count, 0), visible)
 
 
 def _per_used_model(kind: Kind, name: str, text: str, read: Callable[[ModelTally], Value]) -> Family:
@@ -36,21 +30,11 @@ def _token_counter(name: str, count: Count, text: str) -> Family:
     )
 
 
-def _kills(snapshot: Snapshot) -> Iterator[Series]:
-    for victim, ours in (("ollama", True), ("other", False)) if snapshot.visible.kills else ():
-        for killer in Killer:
-            yield (victim, killer), snapshot.kills.get((ours, killer), 0)
-
-
-def _last_kills(snapshot: Snapshot) -> list[Series]:
-    return [((m, killer), when) for m, t in snapshot.tallies.items() for killer, when in t.last_kills.items()]
-
-
 LOST_INPUT = [
-    _counter(
+    counted(
         "prompt_truncations_total", Count.CUTS, "Prompts cut to fit the context.", lambda s: s.visible.log
     ),
-    _counter(
+    counted(
         "prompt_dropped_tokens_total",
         Count.DROPPED_TOKENS,
         "Tokens cut from prompts.",
@@ -74,19 +58,19 @@ LOST_INPUT = [
         "Context that would have held the last prompt that was cut.",
         lambda t: t.last_cut and t.last_cut.needed,
     ),
-    _counter(
+    counted(
         "context_shifts_total",
         Count.SHIFTS,
         "Times that generation filled the context and half was dropped. Before 0.30, needs OLLAMA_DEBUG.",
         lambda s: s.visible.shifts,
     ),
-    _counter(
+    counted(
         "prompts_rejected_total",
         Count.REJECTED,
         "Prompts that llama-server refused as too long, from the log of 0.30+.",
         lambda s: s.visible.prompts,
     ),
-    _counter(
+    counted(
         "chat_truncations_total",
         Count.CHAT_CUTS,
         "Chat requests whose oldest messages were dropped. Only with OLLAMA_DEBUG or the proxy.",
@@ -100,60 +84,6 @@ LOST_INPUT = [
     ),
 ]
 
-FAILURES = [
-    Family(
-        "counter",
-        "oom_kills_total",
-        ("victim", "killer"),
-        "Processes killed for memory: ollama or other, by kernel, cgroup, oomd or earlyoom.",
-        _kills,
-    ),
-    Family(
-        "gauge",
-        "oom_kill_last_timestamp_seconds",
-        ("model", "killer"),
-        "When one of Ollama's processes was last killed for memory, even if before the exporter started.",
-        _last_kills,
-    ),
-    _counter(
-        "model_loads_total",
-        Count.LOADS,
-        "Loads that ended, well or not. A load refused before it allocated anything is only a failure.",
-        lambda s: s.visible.log,
-    ),
-    _counter(
-        "model_context_changes_total",
-        Count.CONTEXT_CHANGES,
-        "Loads with another context than the last load of the same weights.",
-        lambda s: s.visible.log,
-    ),
-    keyed(
-        "counter",
-        "model_load_failures_total",
-        "reason",
-        "Loads that failed: host_memory, gpu_memory, cache_type, timeout, killed or other.",
-        lambda s: {reason: s.load_failures.get(reason, 0) for reason in Failure if s.visible.log},
-    ),
-    keyed(
-        "gauge",
-        "model_load_failure_last_timestamp_seconds",
-        "reason",
-        "When a load last failed, even if before the exporter started.",
-        lambda s: {str(reason): when for reason, when in s.last_load_failures.items()},
-    ),
-    single(
-        "histogram",
-        "model_load_duration_seconds",
-        "Time that successful loads took, as Ollama logs it.",
-        lambda s: s.load_durations if s.visible.log else None,
-    ),
-    single(
-        "counter",
-        "model_evictions_total",
-        "Times that Ollama unloaded a model for lack of memory for another. Logged from 0.11.7.",
-        lambda s: s.evictions if s.visible.log else None,
-    ),
-]
 
 TRAFFIC = [
     Family(

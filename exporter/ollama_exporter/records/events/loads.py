@@ -1,0 +1,54 @@
+"""The steps of a load, and how it ends."""
+
+from typing import NamedTuple
+
+from ollama_exporter.records.runner import Failure, LoadTrouble, RunnerFacts
+
+
+class LoadForetold(NamedTuple):
+    """A line that can come before the one that starts its load."""
+
+    facts: RunnerFacts
+
+
+class LoadStarted(NamedTuple):
+    facts: RunnerFacts
+
+
+class LoadTried(NamedTuple):
+    """A trial allocation, which is all there is of a load that dies before its commit."""
+
+    facts: RunnerFacts
+
+
+class LoadFinished(NamedTuple):
+    seconds: float | None
+
+
+class LoadRegistered(NamedTuple):
+    runners: int | None
+
+
+class LoadNamed(NamedTuple):
+    model: str
+    weights: str | None
+
+
+class LoadFailed(NamedTuple):
+    """The scheduler's verdict, which it logs once."""
+
+    reason: Failure
+    weights: str | None
+
+
+LoadEvent = (
+    RunnerFacts
+    | LoadForetold
+    | LoadStarted
+    | LoadTried
+    | LoadFinished
+    | LoadRegistered
+    | LoadNamed
+    | LoadTrouble
+    | LoadFailed
+)

@@ -1,0 +1,42 @@
+"""What the server logs about itself."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class ServerSettings(NamedTuple):
+    """The only parts of Ollama's environment that are kept. None is unset or not shown."""
+
+    context: int | None = None
+    parallel: int | None = None
+    kv_cache_type: str | None = None
+    flash_attention: bool | None = None
+    new_engine: bool = False
+    debug: bool = False
+    gpus_hidden: bool = False
+    gpu_overhead: int = 0  # bytes on each GPU that Ollama leaves alone
+    prompt_cache_limit: float | None = None
+
+
+class ServerStarted(NamedTuple):
+    version: str
+
+
+class DeviceFound(NamedTuple):
+    id: str
+    library: str
+    integrated: bool
+    total: int | None
+    available: int | None
+
+
+class DefaultContext(NamedTuple):
+    tokens: int
+
+
+class Notice(Enum):
+    GPU_DISCOVERY_TIMED_OUT = auto()
+    EVICTION = auto()
+
+
+ServerEvent = ServerSettings | ServerStarted | DeviceFound | DefaultContext | Notice
