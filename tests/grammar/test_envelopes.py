@@ -87,7 +87,7 @@ def test_kernel_prefixes(prefix):
 def test_colours_in_the_access_log():
     line = "[GIN] 2027/01/02 - 17:29:32 |\x1b[97;42m 200 \x1b[0m|  2s |  ::1 |"
     line += '\x1b[97;46m POST    \x1b[0m "/api/chat"'
-    assert events(line) == [Answered("/api/chat", "200", 2, "127.0.0.1")]
+    assert events(line) == [Answered("/api/chat", "200", 2, "::1")]
 
 
 def test_split_lines_are_joined_within_their_stream():
@@ -98,7 +98,7 @@ def test_split_lines_are_joined_within_their_stream():
         json.dumps({"log": part + "\n" * last, "stream": stream, "time": STAMP})
         for stream, part, last in parts
     ]
-    assert events(cri) == events(docker) == events(cut, request)
+    assert events(cri) == events(docker) == events(request, cut)
 
 
 def test_a_split_line_over_the_limit_is_skipped_and_counted():
