@@ -64,7 +64,9 @@ def log_flag(directory, content):
 
 
 def host_flags(directory, available):
-    (directory / "meminfo").write_text(f"MemTotal: {64 << 20} kB\nMemAvailable: {available >> 10} kB\n")
+    (directory / "meminfo").write_text(
+        f"MemTotal: {64 << 20} kB\nMemFree: 0 kB\nMemAvailable: {available >> 10} kB\nSwapTotal: 0 kB\nSwapFree: 0 kB\n"
+    )
     return f"--path.procfs={directory}", f"--path.cgroupfs={directory}"
 
 

@@ -6,6 +6,7 @@ from ollama_exporter.findings import examine
 from ollama_exporter.grammar.decoder import Decoder
 from ollama_exporter.metrics.exposition import render
 from ollama_exporter.records import readings as r
+from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.logs import LogBatch
 from ollama_exporter.records.units import GIB
 from ollama_exporter.sizing.model import read_model
@@ -53,7 +54,7 @@ class Rig:
         infos = self.infos | {model.digest: self.infos[model.name] for model in models}
         api = r.ApiReading(self.version, installed, models, infos, searched=True)
         processes = None if runners is None else r.ProcessReading(self.server, tuple(runners))
-        states = (r.SourceState("api", None if up else "cannot reach Ollama; start it"),)
+        states = (r.SourceState.of("api", None if up else SourceError("cannot reach Ollama", "start it")),)
         began = time.monotonic() + later
         self.tracker.observe(
             r.Observation(time.time(), began, api if up else None, processes, self.memory, gpus, states)

@@ -32,11 +32,9 @@ _FAILURES = {
 
 def down(snapshot: Snapshot) -> Iterator[Finding]:
     if snapshot.up is False:
-        cause = next(state.problem for state in snapshot.sources if state.source == "api") or ""
-        evidence, _, remedy = cause.partition("; ")
-        advice = sentence(remedy)
-        need = Step(advice, Command.STATUS)
-        yield Finding("OllamaDown", "critical", None, sentence(evidence), need)
+        api = next(state for state in snapshot.sources if state.source == "api")
+        need = Step(sentence(api.remedy), Command.STATUS)
+        yield Finding("OllamaDown", "critical", None, sentence(api.cause), need)
 
 
 def failed_loads(snapshot: Snapshot) -> Iterator[Finding]:

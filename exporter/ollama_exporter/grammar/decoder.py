@@ -57,10 +57,8 @@ class Decoder:
         for message, origin, time in batch.entries:
             self._saw_kernel |= origin is Origin.SYSTEM
             self._add(events, _plain(message).rstrip(), origin, time)
-        for message in batch.access_lines:
-            self._add(events, message, Origin.OLLAMA, now)
         too_long, self._envelopes.too_long = batch.too_long + self._envelopes.too_long, 0
-        return Decoded(events, len(lines) + len(batch.entries) + len(batch.access_lines), too_long, batch.uid)
+        return Decoded(events, len(lines) + len(batch.entries), too_long, batch.uid)
 
     def _add(
         self,

@@ -25,7 +25,6 @@ class LogBatch(NamedTuple):
     live: bool  # else written before the source was opened
     text: str = ""
     entries: Sequence[Entry] = ()
-    access_lines: Sequence[str] = ()  # journal entries that need no other field
     too_long: int = 0
     dated: bool = False  # old and new lines are mixed, and only their timestamps tell them apart
     uid: int | None = None  # Ollama's user, where the log records it

@@ -90,6 +90,7 @@ class Runner(NamedTuple):
 
     facts: RunnerFacts
     name: str | None = None
+    names: tuple[str, ...] = ()  # every known name on its weights, its own first
     started: float | None = None
     load_seconds: float | None = None
     context_changed: bool = False  # from that of the last load of these weights
@@ -99,6 +100,7 @@ class Runner(NamedTuple):
     ignored_cache_type: str | None = None
     prompt_cache: int | None = None
     prompt_cache_limit: float | None = None
+    checkpoints: int | None = None  # bytes that its slots hold in host memory
     failure: Failure | None = None
     trouble: LoadTrouble | None = None
     refused: bool = False  # before anything was allocated
