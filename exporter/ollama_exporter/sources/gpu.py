@@ -27,7 +27,6 @@ class Gpus:
     def __init__(self, sysfs: Path = Path("/sys")) -> None:
         self._drivers = sysfs / "bus/pci/drivers"
         self._nvml_started = False
-        self._nvml_missing = False
 
     def read(self) -> tuple[Gpu, ...] | None:
         """None when there is no GPU with memory of its own to report."""
@@ -42,8 +41,6 @@ class Gpus:
         return [gpu for gpu in found if gpu]
 
     def _nvidia(self) -> list[Gpu]:
-        if self._nvml_missing:
-            return []
         if not self._nvml_started:
             classes = (_text(device / "class") for device in self._devices("nvidia"))
             if not any(name.startswith(_DISPLAY_CLASS) for name in classes):
@@ -51,7 +48,6 @@ class Gpus:
         try:
             import pynvml
         except ImportError:
-            self._nvml_missing = True
             return []
         try:
             if not self._nvml_started:
