@@ -56,14 +56,25 @@ def _scrape_after_a_poll(home, ollama, results):
     flags = ("--ollama.url", ollama.url, "--logs.file", ollama.log, "--poll.interval=1")
     with exporter(home, *flags) as daemon, peers.node_exporter(home) as node:
         daemon.wait_for("runner_up", 2)
-        scrapers, pairs = [Scraper(daemon.url), Scraper(node.url)], []
-        for number in range(25):
+        targets = [(Scraper(daemon.url), daemon.process.pid), (Scraper(node.url), node.pid)]
+        rounds = []
+        for number in range(20):
             lines.append(ollama.log, lines.access(took=f"{number}.5s"), lines.cut(4096, 9000 + number))
-            time.sleep(1.1)
-            pairs.append([scraper.scrape() for scraper in scrapers])
-    ours, theirs = map(median, zip(*pairs, strict=True))
-    detail = f"{ours * 1e3:.2f} ms against {theirs * 1e3:.1f}"
-    results.add("scrape after a fresh poll, of node_exporter's", ours / theirs, at_most=0.4, detail=detail)
+            rounds.append([_cost_of_a_scrape(*target) for target in targets])
+    for clock in ("time", "CPU"):
+        ours, theirs = (median(cost[clock] for cost in costs) for costs in zip(*rounds, strict=True))
+        detail = f"{ours * 1e3:.2f} ms against {theirs * 1e3:.1f}"
+        results.add(
+            f"scrape after a poll, {clock} of node_exporter's", ours / theirs, at_most=0.4, detail=detail
+        )
+
+
+def _cost_of_a_scrape(scraper, pid):
+    time.sleep(1.1)  # a poll passes, and each exporter starts with the processor's caches cold
+    before = cpu_seconds(pid)
+    seconds = scraper.scrape()
+    time.sleep(0.01)  # a thread's CPU time is booked when it stops running
+    return {"time": seconds, "CPU": cpu_seconds(pid) - before}
 
 
 def _vocabulary(home, results):
