@@ -64,9 +64,14 @@ def log_flag(directory, content):
 
 
 def host_flags(directory, available):
-    (directory / "meminfo").write_text(
-        f"MemTotal: {64 << 20} kB\nMemFree: 0 kB\nMemAvailable: {available >> 10} kB\nSwapTotal: 0 kB\nSwapFree: 0 kB\n"
-    )
+    figures = {
+        "MemTotal": 64 << 20,
+        "MemFree": 0,
+        "MemAvailable": available >> 10,
+        "SwapTotal": 0,
+        "SwapFree": 0,
+    }
+    (directory / "meminfo").write_text("".join(f"{name}: {kib} kB\n" for name, kib in figures.items()))
     return f"--path.procfs={directory}", f"--path.cgroupfs={directory}"
 
 
