@@ -24,16 +24,46 @@ def shown(fake):
 
 
 def test_each_digest_is_shown_once_and_cloud_models_never(fake):
-    fake.load("a:latest", 4096)
     fake.install("idle:latest")
     fake.install("big:120b-cloud")
     fake.install("stub:latest", remote_host="https://elsewhere.example")
     api = Api(Client(parse_endpoint(fake.url)))
-    for _ in range(10):
-        api.read()
-    assert shown(fake) == [{"model": "a:latest"}]
+    assert not api.read()[0].searched
+    assert not shown(fake)
+    fake.load("z:latest", 4096)
+    assert all(api.read()[0].searched for _ in range(10))
+    assert shown(fake) == [{"model": "z:latest"}, {"model": "idle:latest"}]
+
+
+def test_slow_shows_go_on_at_the_next_poll_and_leave_no_stale_listing(fake, monkeypatch):
+    monkeypatch.setattr("ollama_exporter.sources.api.SHOW_BUDGET", 0.05)
+    monkeypatch.setattr("ollama_exporter.sources.api.LISTING_AGE", 0.05)
+    fake.load("a:latest", 4096)
+    fake.install("idle:latest")
+
+    def slowly(handler):
+        time.sleep(0.06)
+        fake.loaded.clear()
+        handler.reply(*fake.answer(*fake.calls[-1]))
+
+    fake.faults["/api/show"] = slowly
+    api = Api(Client(parse_endpoint(fake.url)))
+    reading, _ = api.read()
+    assert (reading.loaded, reading.searched, len(reading.infos)) == ((), False, 1)
     assert api.read(search=True)[0].searched
-    assert shown(fake) == [{"model": "a:latest"}, {"model": "idle:latest"}]
+
+
+def test_an_expiry_keeps_its_fraction_of_a_second(fake):
+    fake.load("a:latest", 4096, expires_at="2030-01-01T02:00:00.001250999+02:00")
+    [row] = Api(Client(parse_endpoint(fake.url))).read()[0].loaded
+    assert row.expires == 1893456000.00125
+
+
+def test_an_array_that_comes_empty_is_asked_for_in_full(fake):
+    fake.version, fake.withheld = "0.40.16", []
+    fake.install("layered:latest", info=LLAMA | {"llama.attention.head_count_kv": [8] * 32})
+    [info] = Api(Client(parse_endpoint(fake.url))).read(search=True)[0].infos.values()
+    assert info.model.unsizable is None
 
 
 def test_verbose_is_asked_for_only_when_sizing_needs_an_array(fake):

@@ -58,6 +58,7 @@ class FakeOllama(ThreadingHTTPServer):
         self.installed, self.loaded = {}, {}
         self.faults = {}  # by path, or "*": a function of the handler
         self.calls = []
+        self.withheld = None  # what a plain /api/show has in place of an array
 
     def handle_error(self, *_):
         """Clients hang up on faults."""
@@ -89,7 +90,7 @@ class FakeOllama(ThreadingHTTPServer):
         if path != "/api/show" or not (model := self.installed.get(body["model"])):
             return 404, {"error": "not found"}
         info = model[1]["model_info"]
-        terse = {key: None if isinstance(value, list) else value for key, value in info.items()}
+        terse = {key: self.withheld if isinstance(value, list) else value for key, value in info.items()}
         return 200, model[1] | {"model_info": info if body.get("verbose") else terse}
 
 

@@ -98,8 +98,11 @@ class Poller:
 
 
 def _weights(api: ApiReading | None) -> frozenset[str]:
-    infos = (api.infos.get(model.digest) for model in api.loaded) if api else ()
-    return frozenset(info.weights for info in infos if info and info.weights)
+    """Those that a runner's command line must hold, which a split model's does not."""
+    if not api:
+        return frozenset()
+    whole = (model for model in api.loaded if (info := api.infos.get(model.digest)) and not info.split)
+    return frozenset(filter(None, map(api.weights_of, whole)))
 
 
 def _read(states: dict[str, SourceState], source: str, read: Callable[[], Reading]) -> Reading | None:

@@ -10,14 +10,21 @@ from ollama_exporter.records.model import Model
 
 
 class Installed(NamedTuple):
+    """A name in /api/tags. Of a manifest list, the child that a request gets unless it names a runner."""
+
     name: str
     digest: str
     size: int | None
     remote: bool
+    children: tuple[str, ...] = ()  # the digests of a manifest list's local children
+
+    def holds(self, digest: str) -> bool:
+        """False for a model that was replaced while it was loaded."""
+        return digest == self.digest or digest in self.children
 
 
 class PsRow(NamedTuple):
-    """A model in /api/ps."""
+    """A runner in /api/ps. One name can have two, with different weights."""
 
     name: str
     digest: str
@@ -27,6 +34,7 @@ class PsRow(NamedTuple):
     vram: int | None
     context: int | None
     expires: float | None
+    mlx: bool = False
 
 
 class ModelInfo(NamedTuple):
@@ -37,6 +45,8 @@ class ModelInfo(NamedTuple):
     num_ctx: int | None
     num_batch: int | None
     draft_tokens: int | None
+    mlx: bool = False  # `weights` is then one of its names
+    split: bool = False  # `weights` is then its first shard
 
 
 class ApiReading(NamedTuple):
@@ -45,6 +55,11 @@ class ApiReading(NamedTuple):
     loaded: tuple[PsRow, ...]
     infos: Mapping[str, ModelInfo]  # by digest
     searched: bool  # every installed model has been asked about
+
+    def weights_of(self, model: Installed | PsRow) -> str | None:
+        """As its runner's command line has them: MLX is given the name that loads it."""
+        info = self.infos.get(model.digest)
+        return info and (model.name if info.mlx else info.weights)
 
 
 class ServerProcess(NamedTuple):
@@ -55,6 +70,7 @@ class ServerProcess(NamedTuple):
     cgroup: str  # in the hierarchy that has the memory controller
     contained: bool  # in a network namespace other than ours
     environment: Mapping[str, str] | None  # Ollama's own variables, where they may be read
+    guessed: bool = False  # neither its socket nor its runners show that it is the server we poll
 
 
 class RunnerProcess(NamedTuple):

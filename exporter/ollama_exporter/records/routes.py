@@ -23,11 +23,17 @@ EMBEDDING = (EMBED, V1_EMBEDDINGS)  # those that report their tokens
 INFERENCE = (
     *(CHAT, GENERATE, EMBED, LEGACY_EMBEDDINGS),
     *(V1_CHAT, V1_COMPLETIONS, V1_EMBEDDINGS, V1_RESPONSES, V1_MESSAGES, "/v1/audio/transcriptions"),
+    *("/v1/audio/speech", "/v1/responses/compact", "/v1/systemone"),
 )
 CATALOG = ("/api/pull", "/api/create", "/api/copy", "/api/delete")
 
-_FIXED = {*INFERENCE, *CATALOG, PS, SHOW, TAGS, VERSION, "/", "/api/status", "/api/push", "/v1/models"}
-_WITH_PARAMETER = {"/api/blobs/": "/api/blobs/:digest", "/v1/models/": "/v1/models/:model"}
+_FIXED = {*INFERENCE, *CATALOG, PS, SHOW, TAGS, VERSION, "/", "/v1/models"}
+_FIXED |= {"/api/status", "/api/push", "/api/balance", "/api/usage"}
+_WITH_PARAMETER = {
+    "/api/blobs/": "/api/blobs/:digest",
+    "/api/codex/": "/api/codex/*path",
+    "/v1/models/": "/v1/models/:model",
+}
 
 
 def label(path: str) -> str:

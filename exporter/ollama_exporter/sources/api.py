@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ollama_exporter.records import routes
 from ollama_exporter.records.errors import SourceError
@@ -18,14 +18,27 @@ from ollama_exporter.sources.client import Client, RefusedError
 from ollama_exporter.sources.vocabulary import without_vocabulary
 
 MAX_MODELS = 5000
+MAX_CHILDREN = 16
 CATALOG_EVERY = 3  # polls. /api/tags reads every manifest, and what it says seldom changes.
 SHOW_BUDGET = 2.0  # seconds in one poll. The next poll goes on from there.
 SHOW_TIMEOUT = 15.0
 SHOW_RETRY_AFTER = 6  # polls
+LISTING_AGE = 0.5  # seconds after which /api/ps is too old to be compared with the processes
 
 _FROM = re.compile(r"^FROM +(.+?)\s*$", re.MULTILINE)
 _PARAMETER = re.compile(r"^(num_ctx|num_batch|draft_num_predict) +(\d[\d.e+]{0,15})\s*$", re.MULTILINE)
 _CLOUD_TAG = re.compile(r"[:-]cloud$")
+# 0.40.0 and 0.40.1 also list a converted model under such a name.
+_SHADOW_NAME = re.compile(r"(?:llamacpp|ggml|mlx):[0-9a-f]{64}")
+_RUNNERS = ("llamacpp", "ggml", "mlx")  # as Ollama prefers them, but on Apple silicon
+
+
+class _Child(NamedTuple):
+    """One of the local manifests of a manifest list."""
+
+    digest: str
+    runner: str
+    preferred: bool
 
 
 class Api:
@@ -34,7 +47,8 @@ class Api:
         self._polls = 0
         self._catalog_due = 0
         self._version: str | None = None
-        self._installed: tuple[Installed, ...] = ()
+        self._tags: dict[str, list[Installed]] = {}  # by name. Up to 0.40.1 each child has a row.
+        self._lists: dict[str, tuple[_Child, ...]] = {}  # by the digest of each child
         self._loaded: frozenset[str] = frozenset()
         self._infos: dict[str, ModelInfo] = {}
         self._failed: dict[str, tuple[int, SourceError | None]] = {}  # digest: when to ask again, and why
@@ -42,14 +56,13 @@ class Api:
     def read(
         self, catalog_changed: bool = False, search: bool = False
     ) -> tuple[ApiReading, SourceError | None]:
-        """The reading, and what is missing from it. `search` asks about installed models as well."""
+        """The reading, and what is missing from it.
+
+        The installed models are asked about while any is loaded, since they may share its weights, or else
+        with `search`.
+        """
         self._polls += 1
-        try:
-            loaded = tuple(sorted({m.name: m for m in map(_listed, self._models(routes.PS))}.values()))
-        except SourceError:
-            self._catalog_due, self._version = 0, None
-            raise
-        previously, self._loaded = self._loaded, frozenset(model.digest for model in loaded)
+        previously, loaded = self._loaded, self._read_loaded()
         problem = None
         if catalog_changed or self._loaded != previously or self._polls >= self._catalog_due:
             try:
@@ -57,20 +70,51 @@ class Api:
             except SourceError as error:
                 problem = error
 
-        local = [model for model in self._installed if not model.remote] if search else []
+        search, began = search or bool(loaded), time.monotonic()
+        local = [model for rows in self._tags.values() for model in rows if search and not model.remote]
         complete = self._ask_about([*loaded, *local])
+        if time.monotonic() - began > LISTING_AGE:
+            previously, loaded = self._loaded, self._read_loaded()
+            self._catalog_due = self._catalog_due if self._loaded == previously else 0
+            self._ask_about(model for model in loaded if model.digest not in previously)
         unshown = (self._failed[digest][1] for digest in self._loaded & self._failed.keys())
         problem = problem or next(filter(None, unshown), None)
+        installed = tuple(map(self._preferred, self._tags.values()))
+        preferred = {model.digest for model in installed}
+        loaded.sort(key=lambda model: (model.name, model.digest not in preferred, model.digest))
         infos = MappingProxyType(dict(self._infos))
-        return ApiReading(self._version, self._installed, loaded, infos, search and complete), problem
+        return ApiReading(self._version, installed, tuple(loaded), infos, search and complete), problem
 
     def info(self, model: Installed | PsRow) -> ModelInfo:
         if model.digest not in self._infos:
-            shown = self._show(model.name, verbose=False)
-            if needs_arrays(shown["model_info"]):
-                shown = self._show(model.name, verbose=True)
+            request: dict[str, Any] = {"model": model.name}
+            shown = self._show(request)
+            children = _children(shown)
+            self._lists |= {child.digest: children for child in children}
+            # The runner in /api/ps won't do: it is llamacpp for any GGUF file, whatever its manifest says.
+            if (child := _child_for(model, children)) and not child.preferred:
+                request |= {"runner": child.runner}
+                shown = self._show(request)
+            if needs_arrays(shown["model_info"]) and not _is_mlx(shown):
+                shown = self._show(request | {"verbose": True})
             self._infos[model.digest] = _info(shown)
         return self._infos[model.digest]
+
+    def _read_loaded(self) -> list[PsRow]:
+        try:
+            loaded = {(model.name, model.digest): model for model in map(_listed, self._models(routes.PS))}
+        except SourceError:
+            self._catalog_due, self._version = 0, None
+            raise
+        self._loaded = frozenset(digest for _, digest in loaded)
+        return list(loaded.values())
+
+    def _preferred(self, rows: list[Installed]) -> Installed:
+        children = self._lists.get(rows[0].digest, ())
+        preferred = next((child.digest for child in children if child.preferred), None)
+        model = next((row for row in rows if row.digest == preferred), rows[0])
+        digests = {row.digest for row in rows} | {child.digest for child in children}
+        return model._replace(children=tuple(sorted(digests))) if len(digests) > 1 else model
 
     def _read_catalog(self) -> None:
         self._catalog_due = 0
@@ -78,11 +122,16 @@ class Api:
         if not isinstance(version, str) or not re.fullmatch(r"[\w.+-]{1,64}", version):
             raise self._wrong_shape(routes.VERSION)
         self._version = version
-        self._installed = tuple(
-            sorted({m.name: m for m in map(_installed, self._models(routes.TAGS))}.values())
-        )
+        tags: dict[str, list[Installed]] = {}
+        for model in map(_installed, sorted(self._models(routes.TAGS), key=_preference)):
+            if not _SHADOW_NAME.fullmatch(model.name):
+                tags.setdefault(model.name, []).append(model)
+        self._tags = dict(sorted(tags.items()))
         self._catalog_due = self._polls + CATALOG_EVERY
-        current = self._loaded | {model.digest for model in self._installed}
+        on_disk = {model.digest for rows in tags.values() for model in rows}
+        on_disk |= {child.digest for digest in on_disk for child in self._lists.get(digest, ())}
+        current = self._loaded | on_disk
+        self._lists = {digest: children for digest, children in self._lists.items() if digest in on_disk}
         self._infos = {digest: info for digest, info in self._infos.items() if digest in current}
         self._failed = {digest: failure for digest, failure in self._failed.items() if digest in current}
 
@@ -105,16 +154,17 @@ class Api:
                 self._failed[model.digest] = (self._polls + SHOW_RETRY_AFTER, None if deleted else kept)
         return True
 
-    def _show(self, name: str, verbose: bool) -> dict[str, Any]:
-        body = {"model": name, "verbose": True} if verbose else {"model": name}
-        shown = self._client.call(routes.SHOW, body, SHOW_TIMEOUT, without_vocabulary)
+    def _show(self, request: dict[str, Any]) -> dict[str, Any]:
+        shown = self._client.call(routes.SHOW, request, SHOW_TIMEOUT, without_vocabulary)
         # Models that are not GGUF files have no metadata.
         if not isinstance(shown.get("model_info") or {}, dict) or not shown.keys() & {
             "modelfile",
             "model_info",
         }:
             raise self._wrong_shape(routes.SHOW)
-        return shown | {"model_info": shown.get("model_info") or {}}
+        # An array that was left out is null, or from 0.40 empty.
+        metadata = (shown.get("model_info") or {}).items()
+        return shown | {"model_info": {key: None if value == [] else value for key, value in metadata}}
 
     def _models(self, path: str) -> list[dict[str, Any]]:
         models = self._client.call(path).get("models", False)
@@ -144,6 +194,37 @@ def _name(model: dict[str, Any]) -> str:
     return _text(model.get("name") or model.get("model")).strip()
 
 
+def _details(model: dict[str, Any]) -> dict[str, Any]:
+    return model["details"] if isinstance(model.get("details"), dict) else {}
+
+
+def _is_mlx(model: dict[str, Any]) -> bool:
+    return model.get("runner") == "mlx" or _details(model).get("format") == "safetensors"
+
+
+def _preference(model: dict[str, Any]) -> int:
+    runner = _details(model).get("runner")
+    return _RUNNERS.index(runner) if runner in _RUNNERS else len(_RUNNERS)
+
+
+def _children(shown: dict[str, Any]) -> tuple[_Child, ...]:
+    manifests = shown["manifests"] if isinstance(shown.get("manifests"), list) else []
+    return tuple(
+        _Child(
+            _text(m.get("digest")).removeprefix("sha256:"), _text(m.get("runner")), bool(m.get("selected"))
+        )
+        for m in manifests[:MAX_CHILDREN]
+        if isinstance(m, dict)
+    )
+
+
+def _child_for(model: Installed | PsRow, children: tuple[_Child, ...]) -> _Child | None:
+    """A model that was loaded before its conversion to a list has the weights of the ggml child."""
+    former = "mlx" if isinstance(model, PsRow) and model.mlx else "ggml"
+    own = (child for child in children if child.digest == model.digest)
+    return next(own, None) or next((child for child in children if child.runner == former), None)
+
+
 def _installed(model: dict[str, Any]) -> Installed:
     name = canonical(_name(model))
     remote = bool(model.get("remote_host") or model.get("remote_model") or _CLOUD_TAG.search(name))
@@ -152,7 +233,7 @@ def _installed(model: dict[str, Any]) -> Installed:
 
 def _listed(model: dict[str, Any]) -> PsRow:
     name = canonical(_name(model))
-    details = model["details"] if isinstance(model.get("details"), dict) else {}
+    details = _details(model)
     expires = iso_time(_text(model.get("expires_at")))
     return PsRow(
         name=name,
@@ -163,6 +244,7 @@ def _listed(model: dict[str, Any]) -> PsRow:
         vram=_count(model.get("size_vram")),
         context=_count(model.get("context_length")) or None,
         expires=expires if expires and expires > 0 else None,
+        mlx=_is_mlx(model),
     )
 
 
@@ -174,7 +256,7 @@ def _info(shown: dict[str, Any]) -> ModelInfo:
     projector = bool(shown.get("projector_info"))
     vision = projector or (isinstance(capabilities, list) and "vision" in capabilities)
     model = read_model(shown["model_info"], vision=vision, projector=projector)
-    if isinstance(details := shown.get("details"), dict) and details.get("format") == "safetensors":
+    if _is_mlx(shown):
         model = replace(model, unsizable="it runs on MLX, whose cache grows with use")
     return ModelInfo(
         weights=weights_id(source[1]) if source else None,
@@ -182,6 +264,8 @@ def _info(shown: dict[str, Any]) -> ModelInfo:
         num_ctx=parameters.get("num_ctx"),
         num_batch=parameters.get("num_batch"),
         draft_tokens=parameters.get("draft_num_predict"),
+        mlx=_is_mlx(shown),
+        split=(_count(shown["model_info"].get("split.count")) or 0) > 1,
     )
 
 

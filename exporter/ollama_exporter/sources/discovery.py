@@ -1,5 +1,6 @@
 """Which of the host's processes are Ollama servers, and which of those is ours."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import psutil
 from ollama_exporter.sources import procfs
 
 _SERVE = ("serve", "start")
+_STORED_WEIGHTS = re.compile(r"blobs/(?:sha256|\.ollama-split)-")
 # psutil raises the last two for a file that empties as its process ends.
 ENDED = (psutil.Error, OSError, IndexError, ValueError)
 
@@ -36,7 +38,7 @@ class OllamaProcess(NamedTuple):
         """Whether its command line shows that Ollama started it, now that no parent does."""
         own_program = PurePath(self.command[0]).name.startswith("ollama")
         as_ollama_calls_it = {"--no-webui", "--offline", "--no-log-prefix"} <= set(self.command)
-        return own_program or (as_ollama_calls_it and any("blobs/sha256-" in word for word in self.command))
+        return own_program or (as_ollama_calls_it and any(map(_STORED_WEIGHTS.search, self.command)))
 
 
 class ProcessTable:
@@ -65,6 +67,9 @@ class ProcessTable:
                 continue
         self.found = found
 
+    def is_server(self, pid: int) -> bool:
+        return pid in self.found and self.found[pid].is_server
+
     def runners_of(self, server: int) -> list[OllamaProcess]:
         return [child for child in self.found.values() if child.parent == server and child.is_runner]
 
@@ -78,11 +83,15 @@ class ServerMatch(NamedTuple):
     in_the_unit: bool
     contained: bool  # Its port may be published under another number.
 
+    @property
+    def is_a_guess(self) -> bool:
+        return not (self.holds_socket or self.could_hold_socket or self.runs_the_models)
+
 
 def choose_server(
     table: ProcessTable, root: str, port: int, unit: str, answering: bool, loaded: Collection[str]
-) -> tuple[OllamaProcess | None, bool]:
-    """The server behind our address, and whether that is proven. `loaded` are the weights in /api/ps."""
+) -> tuple[OllamaProcess, ServerMatch] | None:
+    """The server behind our address, and the evidence. `loaded` are the weights in /api/ps."""
     matches: dict[int, ServerMatch] = {}
     for pid, server in table.found.items():
         # Between fork and exec, a runner has its server's command line.
@@ -104,7 +113,7 @@ def choose_server(
             contained=plausible and contained,
         )
     best = _only_best(matches)
-    return (None, False) if best is None else (table.found[best], matches[best].holds_socket)
+    return None if best is None else (table.found[best], matches[best])
 
 
 def _runs(runners: Sequence[Sequence[str]], loaded: Collection[str]) -> bool:

@@ -23,7 +23,7 @@ class Processes:
         self._table = ProcessTable()
         self._server: OllamaProcess | None = None
         self._environment: Mapping[str, str] | None = None
-        self._proven = False
+        self._proven = self._guessed = False
         self._runners: list[OllamaProcess] = []
         self._situation: Hashable = None
         self._polls_to_scan = 0
@@ -39,7 +39,7 @@ class Processes:
         if changed and answering and not (self._server and all(weights in commands for weights in loaded)):
             self._scan(answering, loaded, afresh=True)
         server = self._measure_server(self._server) if self._server else None
-        runners = (self._measure_runner(runner, server) for runner in self._runners)
+        runners = (self._measure_runner(runner) for runner in self._runners)
         return ProcessReading(server, tuple(filter(None, runners)))
 
     def _forget_ended(self) -> bool:
@@ -57,14 +57,24 @@ class Processes:
         except (OSError, IndexError):  # psutil raises the second for a directory with no process
             raise SourceError(f"cannot list the processes in {self._root}", "check --path.procfs") from None
         found = self._table.found.values()
-        if not self._proven and [process for process in found if process.is_server] != [self._server]:
-            chosen, self._proven = choose_server(
-                self._table, self._root, self._port, self._unit, answering, loaded
-            )
-            if chosen:
-                self._server, self._environment = chosen, _environment(chosen.process)
+        in_doubt = not self._proven and [process for process in found if process.is_server] != [self._server]
+        if in_doubt and (
+            chosen := choose_server(self._table, self._root, self._port, self._unit, answering, loaded)
+        ):
+            self._server, match = chosen
+            self._proven, self._guessed = match.holds_socket, match.is_a_guess
+            self._environment = _environment(self._server.process)
         known = [runner.process for runner in self._runners]
-        self._runners = [p for p in found if p.is_runner and (p.process in known or self._is_ours(p))]
+        self._runners = [
+            p
+            for p in found
+            if p.is_runner and not self._is_anothers(p) and (p.process in known or self._is_ours(p))
+        ]
+
+    def _is_anothers(self, runner: OllamaProcess) -> bool:
+        """The child of another server that is running, even of one that we took for ours."""
+        ours = self._server and self._server.process.pid
+        return runner.parent != ours and self._table.is_server(runner.parent)
 
     def _is_ours(self, runner: OllamaProcess) -> bool:
         """The server's child, or that of an earlier server, which init has adopted in the same cgroup."""
@@ -87,9 +97,11 @@ class Processes:
         except ENDED:
             return None
         contained = procfs.in_other_network(f"{self._root}/{process.pid}", self._root)
-        return ServerProcess(process.pid, server.uid, started, resident, cgroup, contained, self._environment)
+        return ServerProcess(
+            process.pid, server.uid, started, resident, cgroup, contained, self._environment, self._guessed
+        )
 
-    def _measure_runner(self, runner: OllamaProcess, server: ServerProcess | None) -> RunnerProcess | None:
+    def _measure_runner(self, runner: OllamaProcess) -> RunnerProcess | None:
         process, directory = runner.process, f"{self._root}/{runner.process.pid}"
         try:
             with process.oneshot():
@@ -104,7 +116,7 @@ class Processes:
         return RunnerProcess(
             pid=process.pid,
             command=runner.command,
-            abandoned=not server or parent != server.pid,
+            abandoned=not self._table.is_server(parent),
             age=age,
             resident=resident,
             anonymous=procfs.number(status, "RssAnon") or 0,

@@ -1,13 +1,10 @@
 """Joins the three views of a runner: its row in /api/ps, its process, and its load in the log."""
 
-from collections.abc import Mapping
-from functools import lru_cache
-
-from ollama_exporter.grammar.command import parse_command
 from ollama_exporter.records import versions
 from ollama_exporter.records.readings import ApiReading, ModelInfo, Observation, PsRow, RunnerProcess
 from ollama_exporter.records.runner import RunnerFacts
 from ollama_exporter.records.settings import Engine
+from ollama_exporter.tracker.matching import Match, command_facts, match_processes, names_by_weights
 from ollama_exporter.tracker.runner import RunnerState, WeightsAndContext
 from ollama_exporter.tracker.runners import Runners
 from ollama_exporter.tracker.tallies import Tallies
@@ -18,11 +15,7 @@ _LATE_LINES = 5.0  # seconds for which a model that has gone can still own a lin
 _UNLOAD_TIME = 2.0
 _LOG_DELAY = 30.0
 _LOAD_TIMEOUT = 330.0  # Ollama's own, and a little
-
-
-@lru_cache(maxsize=256)
-def _command_facts(command: tuple[str, ...]) -> RunnerFacts:
-    return parse_command(command) or RunnerFacts()
+_IDLE_CPU = 0.02  # of one core
 
 
 class Listing:
@@ -31,20 +24,37 @@ class Listing:
         self._last_answered: float | None = None
         self._previous: Observation | None = None
         self._unlisted: dict[int, float] = {}  # by PID, since when
+        self._once_listed: set[int] = set()  # PIDs
+        self._serving: int | None = None  # the PID of a server whose runners were seen to be those listed
+        self._doubtful: set[RunnerState] = set()
+        self._names: dict[str, tuple[str, ...]] = {}  # by weights
         self.current: list[RunnerState] = []
         self.orphans: list[RunnerProcess] = []
         self.needs_search = False
         self.doubts_a_runner = False
 
+    def names_on(self, weights: str | None) -> tuple[str, ...]:
+        """The installed names that share these weights, as far as /api/show has been asked."""
+        return self._names.get(weights or "", ())
+
+    def is_up(self, runner: RunnerState, seen: Observation) -> bool | None:
+        """None when a process that we can't identify may be its own."""
+        if not seen.processes or not seen.processes.server:
+            return None
+        return True if runner.process else False if runner.info and runner not in self._doubtful else None
+
     def observe(self, seen: Observation, replaying: bool, log_visible: bool, at: When) -> None:
         """While the backlog is being read, the log's loads are not yet the current ones."""
-        was_listed = {runner.process.pid for runner in self.current if runner.process}
-        processes = self._runners_by_model(seen)
         loaded = seen.api.loaded if seen.api else ()
-        self.current = [
-            self._join(seen, listed, processes.get(listed.name), replaying, at) for listed in loaded
-        ]
-        self._find_orphans(seen, was_listed, log_visible and not replaying)
+        self.current, self._doubtful = [], set()
+        if seen.api:
+            self._names = names_by_weights(seen.api)
+            processes = seen.processes.runners if seen.processes else ()
+            for match in match_processes(seen.api, processes, self._runners):
+                self.current.append(runner := self._join(seen, match, replaying, at))
+                if match.doubtful:
+                    self._doubtful.add(runner)
+        self._find_orphans(seen, log_visible and not replaying)
         if seen.api:
             self._last_answered = seen.began
             installed = (model.name for model in seen.api.installed if not model.remote)
@@ -56,39 +66,14 @@ class Listing:
         if not self._previous or seen.began > self._previous.began:
             self._previous = seen
 
-    def _runners_by_model(self, seen: Observation) -> Mapping[str, RunnerProcess]:
-        if not seen.api or not seen.processes:
-            return {}
-        # The newer of two runners with the same weights is the one that serves them.
-        processes = sorted((r for r in seen.processes.runners if not r.abandoned), key=self._is_current)
-        spare = {_command_facts(process.command).weights: process for process in processes}
-        installed = {model.digest for model in seen.api.installed}
-        matched, unsure = {}, []
-        for listed in seen.api.loaded:
-            info = seen.api.infos.get(listed.digest)
-            if process := spare.pop((info and info.weights) or listed.name, None):
-                matched[listed.name] = process
-            elif not info or not info.weights or listed.digest not in installed:
-                unsure.append(listed.name)
-        # A model that was deleted or replaced while loaded no longer tells its weights.
-        if len(unsure) == len(spare) == 1:
-            matched[unsure[0]] = spare.popitem()[1]
-        return matched
-
-    def _is_current(self, process: RunnerProcess) -> tuple[bool, int]:
-        command = _command_facts(process.command)
-        runner = self._runners.resident.get(command.weights)
-        return bool(runner and runner.facts.port == command.port), process.pid
-
-    def _join(
-        self, seen: Observation, listed: PsRow, process: RunnerProcess | None, replaying: bool, at: When
-    ) -> RunnerState:
+    def _join(self, seen: Observation, match: Match, replaying: bool, at: When) -> RunnerState:
         assert seen.api
+        listed, process = match.row, match.process
         info = seen.api.infos.get(listed.digest)
         polled = _polled_facts(seen.api, listed, info)
         if process:
-            command = _command_facts(process.command)
-            polled = polled.updated(command._replace(weights=command.weights or polled.weights))
+            polled = polled.updated(command_facts(process.command))
+        polled = polled._replace(weights=match.weights)
         logged = self._logged_load(polled)
         if logged and not replaying and _is_same_load(logged.facts, polled):
             runner = logged
@@ -118,14 +103,32 @@ class Listing:
             return loading
         return self._runners.resident.get(polled.weights)
 
-    def _fault_rate(self, seen: Observation, process: RunnerProcess | None) -> float | None:
+    def _earlier(self, seen: Observation, process: RunnerProcess) -> tuple[RunnerProcess, float] | None:
+        """The same process at the previous poll, and the seconds since."""
         before = self._previous
-        if not process or not before or not before.processes or before.began >= seen.began:
+        if not before or not before.processes or before.began >= seen.began:
             return None
-        faults = (
-            process.major_faults - r.major_faults for r in before.processes.runners if r.pid == process.pid
-        )
-        return next((count / (seen.began - before.began) for count in faults), None)
+        same = (earlier for earlier in before.processes.runners if earlier.pid == process.pid)
+        return next(((earlier, seen.began - before.began) for earlier in same), None)
+
+    def _fault_rate(self, seen: Observation, process: RunnerProcess | None) -> float | None:
+        if not process or not (found := self._earlier(seen, process)):
+            return None
+        earlier, seconds = found
+        return (process.major_faults - earlier.major_faults) / seconds
+
+    def _may_be_loading(self, seen: Observation, process: RunnerProcess, log_visible: bool) -> bool:
+        """A runner is missing from the API while it loads, which goes on for as long as it makes progress."""
+        loading = self._runners.loading
+        if loading and loading.facts.port == command_facts(process.command).port:
+            return True
+        if process.pid in self._once_listed:
+            return False
+        if process.age <= (_LOG_DELAY if log_visible else _LOAD_TIMEOUT):
+            return True
+        earlier, seconds = self._earlier(seen, process) or (process, 0)
+        grows = process.resident > earlier.resident or process.major_faults > earlier.major_faults
+        return grows or (not log_visible and process.cpu_seconds - earlier.cpu_seconds > _IDLE_CPU * seconds)
 
     def _retire(self, began: float) -> None:
         listed = set(self.current)
@@ -135,20 +138,19 @@ class Listing:
                 if began - runner.gone_at > _LATE_LINES:
                     del self._runners.resident[weights]
 
-    def _find_orphans(self, seen: Observation, was_listed: set[int], log_visible: bool) -> None:
+    def _find_orphans(self, seen: Observation, log_visible: bool) -> None:
         processes = seen.processes.runners if seen.processes else ()
         listed = {runner.process.pid for runner in self.current if runner.process}
-        identified = seen.api and all(runner.process or runner.info for runner in self.current)
-        loading = self._runners.loading
-        # A runner is missing from the API while it loads, which only the log can tell from being lost.
-        youth = _LOG_DELAY if log_visible else _LOAD_TIMEOUT
+        self._once_listed = listed | (self._once_listed & {process.pid for process in processes})
+        server = seen.processes and seen.processes.server
+        if server and (listed or not server.guessed):
+            self._serving = server.pid
+        # The advice is to kill it, so it must be our server's, and every model must have another process.
+        certain = seen.api and server and server.pid == self._serving and len(listed) == len(self.current)
         self._unlisted = {
             process.pid: self._unlisted.get(process.pid, seen.began)
             for process in processes
-            if identified
-            and process.pid not in listed
-            and not (loading and loading.facts.port == _port(process))
-            and (process.pid in was_listed or process.pid in self._unlisted or process.age > youth)
+            if certain and process.pid not in listed and not self._may_be_loading(seen, process, log_visible)
         }
         overdue = {pid for pid, since in self._unlisted.items() if seen.began - since >= _UNLOAD_TIME}
         self.orphans = [process for process in processes if process.abandoned or process.pid in overdue]
@@ -175,16 +177,15 @@ class Listing:
 
     def _installed_name(self, api: ApiReading, key: WeightsAndContext) -> str | None:
         infos = {m.name: info for m in api.installed if (info := api.infos.get(m.digest))}
-        names = [name for name, info in infos.items() if info.weights == key.weights]
+        # An MLX runner's weights are the name that loaded it.
+        names = (
+            [key.weights] if key.weights in infos else [n for n in self.names_on(key.weights) if n in infos]
+        )
         if len(names) > 1 and key.context:
             by_context = [name for name in names if infos[name].num_ctx == key.context]
             names = by_context or [name for name in names if not infos[name].num_ctx] or names
         last = self._runners.last_name(key)
         return names[0] if len(names) == 1 else last if not names or last in names else None
-
-
-def _port(process: RunnerProcess) -> int | None:
-    return _command_facts(process.command).port
 
 
 def _polled_facts(api: ApiReading, listed: PsRow, info: ModelInfo | None) -> RunnerFacts:
@@ -193,7 +194,6 @@ def _polled_facts(api: ApiReading, listed: PsRow, info: ModelInfo | None) -> Run
     # Before 0.15.5 the API gives the context that was asked for, not the clamped one.
     is_applied = trained or version >= versions.DEFAULT_CONTEXT_BY_VRAM
     return RunnerFacts(
-        weights=(info and info.weights) or listed.name,
         engine=Engine.LLAMA_SERVER if api.version and version >= versions.LLAMA_SERVER else None,
         slot_cells=min(listed.context, trained or listed.context) if listed.context and is_applied else None,
         trained_context=trained,
