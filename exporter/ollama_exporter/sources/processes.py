@@ -13,7 +13,14 @@ from ollama_exporter.sources.discovery import ENDED, OllamaProcess, ProcessTable
 
 SCAN_EVERY = 6  # polls, when nothing suggests a change
 
-_OWN_VARIABLES = ("OLLAMA_", "LLAMA_ARG_CACHE_RAM", "CUDA_VISIBLE_", "HIP_VISIBLE_", "ROCR_VISIBLE_")
+_OWN_VARIABLES = (
+    "OLLAMA_",
+    "LLAMA_ARG_CACHE_RAM",
+    "LLAMA_ARG_CTX_CHECKPOINTS",
+    "CUDA_VISIBLE_",
+    "HIP_VISIBLE_",
+    "ROCR_VISIBLE_",
+)
 
 
 class Processes:
