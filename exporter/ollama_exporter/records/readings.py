@@ -16,6 +16,7 @@ class Installed(NamedTuple):
     digest: str
     size: int | None
     remote: bool
+    modified: float | None = None
     children: tuple[str, ...] = ()  # the digests of a manifest list's local children
 
     def holds(self, digest: str) -> bool:

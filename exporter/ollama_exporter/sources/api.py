@@ -228,7 +228,8 @@ def _child_for(model: Installed | PsRow, children: tuple[_Child, ...]) -> _Child
 def _installed(model: dict[str, Any]) -> Installed:
     name = canonical(_name(model))
     remote = bool(model.get("remote_host") or model.get("remote_model") or _CLOUD_TAG.search(name))
-    return Installed(name, _text(model.get("digest")) or name, _count(model.get("size")), remote)
+    modified = iso_time(_text(model.get("modified_at")))
+    return Installed(name, _text(model.get("digest")) or name, _count(model.get("size")), remote, modified)
 
 
 def _listed(model: dict[str, Any]) -> PsRow:
