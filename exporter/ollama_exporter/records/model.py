@@ -45,3 +45,7 @@ class Model:
     graph: Graph
     engine_accepts: bool  # whether Ollama's engine would take the file, given the architecture
     head_lengths: tuple[int, int]  # of keys and of values; 0 is unknown
+    decision: bool = False  # its slots share one context
+    host_weights: int = 0  # embedding tables that no GPU gets, from the list of tensors
+    host_elements: int = 0  # the same without that list, as a count of parameters
+    parameters: int = 0

@@ -8,6 +8,7 @@ class Engine(StrEnum):
     OLLAMA = "ollama"
     LLAMA_CPP = "llama.cpp"
     LLAMA_SERVER = "llama-server"
+    MLX = "mlx"
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,7 @@ class Requested:
     batch: int | None = None
     new_engine: bool = False
     draft: int = 0  # the Modelfile's draft_num_predict
+    checkpoints: int | None = None  # LLAMA_ARG_CTX_CHECKPOINTS
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,7 @@ class Applied:
     flash_attention: bool
     batch: int
     draft: int = 0  # tokens drafted by the model's own multi-token-prediction layers
+    checkpoints: int = 0  # the most that each slot keeps
 
     def __post_init__(self) -> None:
         # Fields get replaced with what a log said, where an empty type means f16.

@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 class Holds(Enum):
     WEIGHTS = auto()
+    MAPPED_WEIGHTS = auto()  # a span of the file, which can cover weights that are on a GPU
     CACHE = auto()
+    STATE = auto()  # of recurrent layers
+    COMPUTE = auto()
 
 
 class Buffer(NamedTuple):
@@ -16,9 +19,36 @@ class Buffer(NamedTuple):
     from_llama_cpp: bool  # else from Ollama's summary, which is an estimate where llama.cpp allocates
 
 
+class FreeMemory(NamedTuple):
+    """Just before a load."""
+
+    gpu: str | None  # None is the host
+    free: int
+    total: int | None = None
+
+
+class Described(NamedTuple):
+    """One value of the model's metadata, as the runner prints it."""
+
+    name: str
+    value: str
+
+
+class WindowCells(NamedTuple):
+    """The cache that follows is that of the sliding-window layers."""
+
+    cells: int
+
+
+class Overflow(NamedTuple):
+    """Layers that count as offloaded, although their experts stay in RAM."""
+
+    layers: int
+
+
 class PlacementStep(Enum):
     SUMMARY_ENDED = auto()
     TRIALS_ENDED = auto()
 
 
-PlacementEvent = Buffer | PlacementStep
+PlacementEvent = Buffer | FreeMemory | Described | WindowCells | Overflow | PlacementStep
