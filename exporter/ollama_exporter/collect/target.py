@@ -17,3 +17,4 @@ class Target(NamedTuple):
     cgroupfs: Path = Path("/sys/fs/cgroup")
     sysfs: Path = Path("/sys")
     collectors: frozenset[str] = frozenset(COLLECTORS)
+    reserve: int | None = None  # the RAM that a fit leaves free, where the operator chose it

@@ -20,7 +20,8 @@ _NOT_SIZED = {
 }
 
 
-def read_layers(meta: Metadata, rules: Rules) -> Layers:
+def read_layers(meta: Metadata, rules: Rules, unlisted_draft: bool = False) -> Layers:
+    """`unlisted_draft` says that the file has a multi-token-prediction layer beyond its block_count."""
     if not meta.architecture:
         raise Unsizable("the metadata names no architecture")
     for key, reason in _NOT_SIZED.items():
@@ -31,6 +32,9 @@ def read_layers(meta: Metadata, rules: Rules) -> Layers:
     count = blocks - predicting - meta.number("attention.shared_kv_layers", 0)
     if count < 1 or blocks > MAX_LAYERS:
         raise Unsizable(f"a block_count of {blocks} with {count} caching layers is not plausible")
+    loops = meta.number("num_loops", 1)  # Each pass over the layers has a cache of its own.
+    if not 1 <= loops * blocks <= MAX_LAYERS:
+        raise Unsizable(f"a num_loops of {loops} is not plausible")
     if _is_encoder(meta, rules):
         return Layers(encoder=True)
 
@@ -45,7 +49,7 @@ def read_layers(meta: Metadata, rules: Rules) -> Layers:
     attention: Counter[Attention] = Counter()
     for (kv_heads, has_window), layers in kinds.items():
         if kv_heads:
-            attention[_attention(meta, kv_heads, has_window, latent)] += layers
+            attention[_attention(meta, kv_heads, has_window, latent)] += layers * loops
 
     doubt = next((reason for key, reason in _PARTLY_SIZED.items() if key in meta), None)
     if not state and not all(heads) and not rules.drops_attention:
@@ -55,14 +59,16 @@ def read_layers(meta: Metadata, rules: Rules) -> Layers:
         attention=tuple(attention.items()),
         window=window,
         latent=latent,
-        state=state and state * _recurrent_layers(meta, rules, heads),
-        draft_width=predicting * widest,
+        state=state and state * loops * _recurrent_layers(meta, rules, heads),
+        draft_width=(predicting or unlisted_draft) * widest,
         windows_unknown=windowed is None,
         doubt=doubt,
     )
 
 
 def _is_encoder(meta: Metadata, rules: Rules) -> bool:
+    if "decision.block_count" in meta:
+        return True
     if rules is UNLISTED:
         return meta.raw("attention.causal") is False
     return rules.encoder or (rules.encoder_if_pooled and "pooling_type" in meta)

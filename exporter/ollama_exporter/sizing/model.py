@@ -7,19 +7,23 @@ from ollama_exporter.records.model import Graph, Layers, Model
 from ollama_exporter.sizing.architectures import ARCHITECTURES, UNLISTED, Rules
 from ollama_exporter.sizing.layers import read_layers
 from ollama_exporter.sizing.metadata import ArrayWithheld, Metadata, Unsizable, whole
+from ollama_exporter.sizing.tensors import has_unlisted_draft, host_tables, tensor_sizes
 
 _SMALLEST_VOCABULARY = 30_000
 _TOKENS_PER_WIDTH = 32  # Llama 3.1 8B has 31, LFM2 32 and Mistral Small 26
 
 
-def read_model(model_info: Mapping[str, Any], *, vision: bool = False, projector: bool = False) -> Model:
+def read_model(
+    model_info: Mapping[str, Any], *, vision: bool = False, projector: bool = False, tensors: object = None
+) -> Model:
     """`projector` says that the vision tower is in a file of its own. Never raises."""
-    meta = Metadata(model_info)
+    meta, sizes = Metadata(model_info), tensor_sizes(tensors)
     rules = ARCHITECTURES.get(meta.architecture, UNLISTED)
     try:
-        layers, unsizable = read_layers(meta, rules), None
+        layers, unsizable = read_layers(meta, rules, unlisted_draft=has_unlisted_draft(meta, sizes)), None
     except Unsizable as reason:
         layers, unsizable = Layers(), str(reason)
+    graph = _graph(meta, rules)
     return Model(
         architecture=meta.architecture,
         trained_context=whole(meta.raw("context_length")) or None,
@@ -27,9 +31,17 @@ def read_model(model_info: Mapping[str, Any], *, vision: bool = False, projector
         vision=vision or projector or "vision.block_count" in meta,
         unsizable=unsizable,
         layers=layers,
-        graph=_graph(meta, rules),
+        graph=graph,
         engine_accepts=not projector and _engine_accepts(meta, rules),
         head_lengths=(_head_length(meta, "key"), _head_length(meta, "value")),
+        decision="decision.type" in meta,
+        host_weights=host_tables(sizes),
+        host_elements=graph.vocabulary
+        * meta.hint("block_count")
+        * meta.hint("embedding_length_per_layer_input"),
+        parameters=parameters
+        if isinstance(parameters := meta.info.get("general.parameter_count"), int)
+        else 0,
     )
 
 

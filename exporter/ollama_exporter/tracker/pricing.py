@@ -13,7 +13,7 @@ from ollama_exporter.sizing.settings import apply, configured_context
 from ollama_exporter.tracker.room import room_for
 
 
-def with_prices(snapshot: Snapshot) -> Snapshot:
+def with_prices(snapshot: Snapshot, reserve: int | None = None) -> Snapshot:
     server, installed = snapshot.server, {model.name: model for model in snapshot.installed}
     room = room_for(snapshot, None)
     loaded = tuple(

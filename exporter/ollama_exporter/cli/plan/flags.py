@@ -56,9 +56,14 @@ def _on_or_off(text: str) -> bool:
     return setting
 
 
-def _memory(text: str) -> int:
-    if not (size := parse_bytes(text)):
-        raise ValueError("must be more than 0; write it like 8GiB or 8GB")
-    if size < _SMALLEST_BARE_SIZE and text.strip()[-1].isdigit():
+def size(text: str) -> int:
+    number = parse_bytes(text)
+    if 0 < number < _SMALLEST_BARE_SIZE and text.strip()[-1].isdigit():
         raise ValueError(f"{text!r} is ambiguous without a unit; write it like 8GiB or 8GB")
-    return size
+    return number
+
+
+def _memory(text: str) -> int:
+    if not (number := size(text)):
+        raise ValueError("must be more than 0; write it like 8GiB or 8GB")
+    return number
