@@ -24,6 +24,7 @@ class Setup(NamedTuple):
     one_slot: bool | None = None
     host_weights: int | None = None  # with every layer on a GPU
     cache_scale: float = 1  # the logged cache over the predicted one, where they disagree
+    draft_cell: int = 0  # bytes for each cell of a separate draft model's cache
     hoards_checkpoints: bool = False
     doubt: str | None = None
 

@@ -9,7 +9,6 @@ class Holds(Enum):
     MAPPED_WEIGHTS = auto()  # a span of the file, which can cover weights that are on a GPU
     CACHE = auto()
     STATE = auto()  # of recurrent layers
-    COMPUTE = auto()
 
 
 class Buffer(NamedTuple):
@@ -19,12 +18,15 @@ class Buffer(NamedTuple):
     from_llama_cpp: bool  # else from Ollama's summary, which is an estimate where llama.cpp allocates
 
 
-class FreeMemory(NamedTuple):
-    """Just before a load."""
-
-    gpu: str | None  # None is the host
+class FreeRam(NamedTuple):
     free: int
-    total: int | None = None
+    total: int | None
+
+
+class FreeVram(NamedTuple):
+    library: str
+    id: str
+    free: int
 
 
 class Described(NamedTuple):
@@ -51,4 +53,4 @@ class PlacementStep(Enum):
     TRIALS_ENDED = auto()
 
 
-PlacementEvent = Buffer | FreeMemory | Described | WindowCells | Overflow | PlacementStep
+PlacementEvent = Buffer | FreeRam | FreeVram | Described | WindowCells | Overflow | PlacementStep
