@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ollama_exporter.records import values
 from ollama_exporter.records.events.startup import ServerSettings
-from ollama_exporter.records.units import MIB
+from ollama_exporter.records.units import MIB, parse_duration
 
 _LOGGED = re.compile(r"(?:^map\[| )([A-Z_]{1,40}):([^\s\]]{0,40})(?=[\s\]])")
 _DEVICE_FILTERS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
@@ -31,7 +31,19 @@ def from_environment(environment: Mapping[str, str]) -> ServerSettings:
         or any(value(name) == "-1" for name in _DEVICE_FILTERS),
         gpu_overhead=values.integer(value("OLLAMA_GPU_OVERHEAD")) or 0,
         prompt_cache_limit=None if cache_mib is None else cache_mib * MIB,
+        checkpoints=values.integer(value("LLAMA_ARG_CTX_CHECKPOINTS")),
+        keep_alive=_seconds(value("OLLAMA_KEEP_ALIVE")),
+        load_timeout=_seconds(value("OLLAMA_LOAD_TIMEOUT")),
+        max_loaded=values.integer(value("OLLAMA_MAX_LOADED_MODELS")) or None,
     )
+
+
+def _seconds(duration: str) -> float | None:
+    """A negative one is for ever."""
+    try:
+        return math.inf if duration.startswith("-") else parse_duration(duration)
+    except ValueError:
+        return None
 
 
 def from_config_line(logged: str) -> ServerSettings:

@@ -71,7 +71,9 @@ class ServerLog:
             # The log has neither the prompt cache's limit nor an explicit "flash attention off".
             flash_attention = (settings and settings.flash_attention) or own.flash_attention
             settings = (settings or own)._replace(
-                flash_attention=flash_attention, prompt_cache_limit=own.prompt_cache_limit
+                flash_attention=flash_attention,
+                prompt_cache_limit=own.prompt_cache_limit,
+                checkpoints=own.checkpoints,
             )
             prompt_cache = DEFAULT_PROMPT_CACHE if own.prompt_cache_limit is None else own.prompt_cache_limit
         host_gpus = [gpu for gpu in (seen and seen.gpus) or () if not gpu.integrated]

@@ -16,6 +16,10 @@ class ServerSettings(NamedTuple):
     gpus_hidden: bool = False
     gpu_overhead: int = 0  # bytes on each GPU that Ollama leaves alone
     prompt_cache_limit: float | None = None
+    checkpoints: int | None = None  # the most that a slot keeps
+    keep_alive: float | None = None  # seconds
+    load_timeout: float | None = None
+    max_loaded: int | None = None
 
 
 class ServerStarted(NamedTuple):
