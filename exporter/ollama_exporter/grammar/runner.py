@@ -6,19 +6,19 @@ from ollama_exporter.grammar import rows
 from ollama_exporter.grammar.table import Table
 from ollama_exporter.records.events import Event
 
-_HEAD = re.compile(
+HEAD = re.compile(
     r"slot {1,12}\S{1,20}: id {1,3}(\d{1,4}) \| task (-?\d{1,12}) \| {0,12}"
     r"|(?:srv {1,14})?[\w()]{1,64}: {1,20}"
     r"| {0,12}"
 )
 
 
-_SHAPES = Table(rows.RUNNER)
+SHAPES = Table(rows.RUNNER)
 
 
 def parse(text: str) -> Event | None:
-    head = _HEAD.match(text)
-    found = head and _SHAPES.find(text, head.end())
+    head = HEAD.match(text)
+    found = head and SHAPES.find(text, head.end())
     if not head or not found:
         return None
     build, captured = found

@@ -29,12 +29,12 @@ class Table:
             branches.append(f"(?:{pattern})()" if "|" in pattern else f"{pattern}()")
             self._rows[groups + own + 1] = (row, slice(groups, groups + own))
             groups += own + 1
-        self._pattern = re.compile("|".join(branches))
-        assert self._pattern.groups == groups
+        self.pattern = re.compile("|".join(branches))
+        assert self.pattern.groups == groups
 
     def find(self, text: str, start: int = 0) -> tuple[Row, tuple[str, ...]] | None:
         """The first row that fits, and what its groups captured ("" for one that took no part)."""
-        match = self._pattern.match(text, start)
+        match = self.pattern.match(text, start)
         if not match:
             return None
         row, own = self._rows[match.lastindex]
