@@ -146,6 +146,10 @@ class Snapshot(NamedTuple):
     proxy: ProxyTally  # empty while the proxy is off
     history: History  # empty unless it was asked for
     room: Room | None = None  # for a model that is not loaded
+    earlier: tuple[tuple[float, Server], ...] = ()  # before each restart, with the time of that restart
+
+    def server_at(self, time: float | None) -> Server:
+        return next((server for until, server in self.earlier if time and time < until), self.server)
 
     def runner(self, model: str | None) -> Runner | None:
         """The one that serves a model, or else the last that did."""

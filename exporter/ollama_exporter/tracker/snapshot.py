@@ -24,6 +24,7 @@ def copy_state(state: State, with_history: bool) -> Snapshot:
         polled=seen.time if seen else None,
         up=seen.api is not None if seen else None,
         server=server,
+        earlier=tuple(state.earlier),
         installed=seen.api.installed if seen and seen.api else (),
         loaded=tuple(loaded),
         orphans=tuple(state.listing.orphans) if seen and seen.processes else None,

@@ -1,5 +1,6 @@
 """The tracker's parts, and the way of an event or a poll through them."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any, get_args
 
@@ -16,7 +17,7 @@ from ollama_exporter.records.events.requests import (
     PromptRejected,
     Timing,
 )
-from ollama_exporter.records.events.startup import Notice, ServerEvent
+from ollama_exporter.records.events.startup import Notice, ServerEvent, ServerSettings
 from ollama_exporter.records.logs import Decoded
 from ollama_exporter.records.readings import Observation
 from ollama_exporter.records.snapshot import Server, Visible
@@ -32,6 +33,8 @@ from ollama_exporter.tracker.server import ServerLog
 from ollama_exporter.tracker.tallies import Tallies
 from ollama_exporter.tracker.victims import Victims
 from ollama_exporter.tracker.when import When
+
+_EARLIER_SERVERS = 64
 
 
 class State:
@@ -51,6 +54,7 @@ class State:
         self.proxied = Proxied(self.tallies)
         self.proxy_on = False
         self.seen: Observation | None = None
+        self.earlier: deque[tuple[float, Server]] = deque(maxlen=_EARLIER_SERVERS)
         self.restarts = 0
         self.evictions = 0
         self._handlers: dict[type, Callable[[Any, When], None]] = {
@@ -110,6 +114,8 @@ class State:
         )
 
     def _apply_server_event(self, event: ServerEvent, at: When) -> None:
+        if isinstance(event, ServerSettings) and self.server.settings and at.time:
+            self.earlier.append((at.time, self.describe_server()))
         if event is Notice.EVICTION:
             # Some versions announce one even when nothing is loaded.
             self.evictions += at.counted and bool(self.runners.resident or not self.restarts)
