@@ -11,6 +11,7 @@ PREFIX = "ollama_"
 Kind = Literal["gauge", "counter", "histogram"]
 Value = float | Histogram | None  # None has no series
 Series = tuple[tuple[str, ...], Value]
+Combine = Callable[[list[float]], float]
 
 
 class Family(NamedTuple):
@@ -31,16 +32,40 @@ def keyed(
     return Family(kind, name, (label,), text, lambda s: [((key,), value) for key, value in read(s).items()])
 
 
-def per_loaded(kind: Kind, name: str, text: str, read: Callable[[Runner], Value]) -> Family:
+def per_loaded(
+    kind: Kind, name: str, text: str, read: Callable[[Runner], float | None], combine: Combine | None = None
+) -> Family:
     """Series that go when their model is unloaded."""
-    return Family(kind, name, ("model",), text, lambda s: [((m.label,), read(m)) for m in s.loaded])
+    return Family(kind, name, ("model",), text, by_model(lambda m: {(): read(m)}, combine))
 
 
-def per_loaded_and(name: str, label: str, text: str, read: Callable[[Runner], Mapping[str, Value]]) -> Family:
-    def series(snapshot: Snapshot) -> list[Series]:
-        return [((m.label, key), value) for m in snapshot.loaded for key, value in read(m).items()]
-
+def per_loaded_and(
+    name: str,
+    label: str,
+    text: str,
+    read: Callable[[Runner], Mapping[str, float | None]],
+    combine: Combine | None = None,
+) -> Family:
+    series = by_model(lambda m: {(key,): value for key, value in read(m).items()}, combine)
     return Family("gauge", name, ("model", label), text, series)
+
+
+def by_model(
+    read: Callable[[Runner], Mapping[tuple[str, ...], float | None]], combine: Combine | None = None
+) -> Callable[[Snapshot], list[Series]]:
+    """A name can have two runners. Without `combine`, the first speaks for it: the one that requests get."""
+
+    def series(snapshot: Snapshot) -> list[Series]:
+        values: dict[tuple[str, ...], list[float]] = {}
+        first: dict[str, Runner] = {}
+        for runner in snapshot.loaded:
+            if first.setdefault(runner.label, runner) is runner or combine:
+                for labels, value in read(runner).items():
+                    if value is not None:
+                        values.setdefault((runner.label, *labels), []).append(value)
+        return [(labels, combine(each) if combine else each[0]) for labels, each in values.items()]
+
+    return series
 
 
 def per_tally(

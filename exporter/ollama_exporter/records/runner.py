@@ -33,6 +33,7 @@ class RunnerFacts(NamedTuple):
     n_ctx: int | None = None  # the same as llama.cpp allocated it, padded
     slot_cells: int | None = None
     parallel: int | None = None
+    kv_unified: bool | None = None  # The slots share one cache, and each may use all of it.
     batch: int | None = None
     kv_cache_type: str | None = None
     flash_attention: bool | None = None
@@ -56,7 +57,7 @@ class RunnerFacts(NamedTuple):
     def context(self) -> int | None:
         """Per slot, and unpadded where that is known."""
         if self.total_context and self.parallel:
-            return self.total_context // self.parallel
+            return self.total_context // (1 if self.kv_unified else self.parallel)
         return self.slot_cells or (self.n_ctx // self.parallel if self.n_ctx and self.parallel else None)
 
     @property
