@@ -15,8 +15,9 @@ from ollama_exporter.records.events.loads import (
     LoadStarted,
     LoadTried,
 )
-from ollama_exporter.records.events.placement import Buffer, PlacementEvent, PlacementStep
+from ollama_exporter.records.events.placement import Buffer, FreeRam, PlacementEvent, PlacementStep
 from ollama_exporter.records.runner import Failure, LoadTrouble, Runner, RunnerFacts
+from ollama_exporter.tracker.placement import Placement
 from ollama_exporter.tracker.runner import RunnerState
 from ollama_exporter.tracker.runners import Runners
 from ollama_exporter.tracker.when import When
@@ -29,6 +30,7 @@ class Loads:
     def __init__(self, runners: Runners) -> None:
         self._runners = runners
         self._foretold = _NOTHING
+        self._placement = Placement()  # of the next load
         self._unready: list[RunnerState] = []  # registered and no longer open, oldest first
         self._echo_due = False
         self._doubtful_echo: LoadFinished | None = None
@@ -64,6 +66,8 @@ class Loads:
     def place(self, event: PlacementEvent, at: When) -> None:
         runner = self._runners.open or (self._begin(_NOTHING, at) if isinstance(event, Buffer) else None)
         if not runner:
+            if isinstance(event, FreeRam):  # Before 0.11.5 it is logged ahead of the start line.
+                self._placement.apply(event, in_draft=False)
             return
         if event is PlacementStep.TRIALS_ENDED:
             # llama-server's dry run prints a whole context, with empty buffers.
@@ -110,6 +114,7 @@ class Loads:
         runners.dismiss(lambda runner: runner.facts.weights == facts.weights, at)
 
         runners.open = runner = RunnerState(self._foretold.updated(facts), at.time, at.log)
+        runner.placement, self._placement = self._placement, Placement()
         runner.wanted_cache_type = self.wanted_cache_type
         runners.history.append(runner)
         self._foretold, self._doubtful_echo, self._verdict_due, self._name_due = _NOTHING, None, False, None

@@ -19,6 +19,8 @@ def _device(fields: Fields) -> Event | None:
         integrated=fields.get("type") == "iGPU",
         total=values.size(fields.get("total")),
         available=values.size(fields.get("available")),
+        pci=fields.get("pci_id", "")[:16].lower() or None,
+        compute=fields.get("compute", "")[:16] or None,
     )
 
 

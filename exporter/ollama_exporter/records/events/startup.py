@@ -32,6 +32,8 @@ class DeviceFound(NamedTuple):
     integrated: bool
     total: int | None
     available: int | None
+    pci: str | None = None
+    compute: str | None = None  # CUDA's capability, such as 8.6
 
 
 class DefaultContext(NamedTuple):
