@@ -109,6 +109,7 @@ class Gpu:
     processes: Mapping[int, int] = field(default_factory=lambda: MappingProxyType({}), hash=False)
     uuid: str | None = None  # as in Ollama's `inference compute id=`
     integrated: bool = False  # it works from system memory, and `total` is only a carve-out
+    pci: str | None = None  # as in Ollama's `inference compute pci_id=`
 
 
 class SourceState(NamedTuple):

@@ -256,7 +256,7 @@ def _info(shown: dict[str, Any]) -> ModelInfo:
     capabilities = shown.get("capabilities")
     projector = bool(shown.get("projector_info"))
     vision = projector or (isinstance(capabilities, list) and "vision" in capabilities)
-    model = read_model(shown["model_info"], vision=vision, projector=projector)
+    model = read_model(shown["model_info"], vision=vision, projector=projector, tensors=shown.get("tensors"))
     if _is_mlx(shown):
         model = replace(model, unsizable="it runs on MLX, whose cache grows with use")
     return ModelInfo(
