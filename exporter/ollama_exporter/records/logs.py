@@ -40,6 +40,7 @@ class Decoded(NamedTuple):
 class LogCount(NamedTuple):
     lines: int = 0
     too_long: int = 0
+    failed: int = 0  # lines that raised an error in the exporter
 
 
 def journal_message(record: Mapping[str, Any]) -> str:
