@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ollama_exporter.records.events import Timed
+from ollama_exporter.records.readings import SourceState
 
 MAX_LINE = 64 * 1024
 
@@ -35,12 +36,23 @@ class Decoded(NamedTuple):
     lines: int
     too_long: int
     uid: int | None = None
+    failed: int = 0
+    cut: int = 0
 
 
 class LogCount(NamedTuple):
     lines: int = 0
     too_long: int = 0
     failed: int = 0  # lines that raised an error in the exporter
+    cut: int = 0  # lines that a pager cut short
+
+
+class Foreign(SourceState):
+    """A log that can be read, but has lines of other programs only."""
+
+
+class AccessOnly(SourceState):
+    """A log with Ollama's standard output, and nothing of its standard error."""
 
 
 def journal_message(record: Mapping[str, Any]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ollama_exporter.records.events import Event
 from ollama_exporter.records.events.requests import Answered
-from ollama_exporter.records.logs import Decoded, LogCount
+from ollama_exporter.records.logs import AccessOnly, Decoded, Foreign, LogCount
 from ollama_exporter.records.period import ALL_TIME, Period
 from ollama_exporter.records.readings import Observation, SourceState
 from ollama_exporter.tracker.when import When
@@ -19,15 +19,17 @@ class Logs:
     def __init__(self, period: Period = ALL_TIME, saved: bool = False) -> None:
         self.period, self._saved = period, saved
         self._states: dict[str, SourceState] = {}
-        self._ever_read: set[str] = set()
+        self._ever_read: dict[str, str] = {}  # the source of each log that has been understood
         self.replaying: set[str] = set()
         self.counts: dict[str, LogCount] = {}
         self.clocks: dict[str, float | None] = {}  # the last time in each
 
     def report(self, log: str, state: SourceState) -> None:
         self._states[log] = state
-        if not state.problem:
-            self._ever_read.add(state.source)
+        if isinstance(state, Foreign | AccessOnly):
+            self._ever_read.pop(log, None)
+        elif not state.problem:
+            self._ever_read[log] = state.source
             self.counts.setdefault(state.source, LogCount())
 
     def deliver(
@@ -60,21 +62,31 @@ class Logs:
         return When(log, counted and period.holds(clock), None, clock, period.holds(clock))
 
     def count(self, source: str, decoded: Decoded) -> None:
-        lines, too_long, failed = self.counts.get(source, LogCount())
-        self.counts[source] = LogCount(lines + decoded.lines, too_long + decoded.too_long, failed)
+        lines, too_long, failed, cut = self.counts.get(source, LogCount())
+        self.counts[source] = LogCount(
+            lines + decoded.lines, too_long + decoded.too_long, failed + decoded.failed, cut + decoded.cut
+        )
 
     def show_ollama(self, seen: Observation | None) -> bool:
         # A poll reports on the journal only to say that Ollama's log is not in it.
         elsewhere = seen and any(state.source == "journal" for state in seen.states)
-        return not elsewhere and not self._ever_read.isdisjoint(OLLAMA_LOGS)
+        return not elsewhere and self._has_read(*OLLAMA_LOGS)
+
+    def show_access(self, seen: Observation | None) -> bool:
+        return self.show_ollama(seen) or any(isinstance(state, AccessOnly) for state in self._states.values())
 
     def show_kills(self) -> bool:
-        return not self._ever_read.isdisjoint(("kernel", "journal"))
+        return self._has_read("kernel", "journal")
+
+    def _has_read(self, *sources: str) -> bool:
+        return any(source in sources for source in self._ever_read.values())
 
     def with_polled(self, seen: Observation | None) -> tuple[SourceState, ...]:
         """One state for each source. Of several files, one that fails speaks for all."""
         states: dict[str, SourceState] = {}
         for state in (*self._states.values(), *(seen.states if seen else ())):
+            if isinstance(state, AccessOnly) and self._has_read(state.source):
+                continue  # Standard error is in another of the files.
             if state.source not in states or state.problem:
                 states[state.source] = state
         return tuple(sorted(states.values(), key=lambda state: state.source))
