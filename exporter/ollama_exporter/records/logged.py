@@ -2,7 +2,11 @@
 
 from typing import NamedTuple
 
-from ollama_exporter.records.events.placement import FreeVram
+
+class FreeVram(NamedTuple):
+    library: str
+    id: str
+    free: int
 
 
 class Logged(NamedTuple):

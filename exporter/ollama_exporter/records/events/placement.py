@@ -3,6 +3,8 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ollama_exporter.records.logged import FreeVram
+
 
 class Holds(Enum):
     WEIGHTS = auto()
@@ -21,12 +23,6 @@ class Buffer(NamedTuple):
 class FreeRam(NamedTuple):
     free: int
     total: int | None
-
-
-class FreeVram(NamedTuple):
-    library: str
-    id: str
-    free: int
 
 
 class Described(NamedTuple):
