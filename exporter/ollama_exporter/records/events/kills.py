@@ -27,6 +27,22 @@ class ProcessKilled(NamedTuple):
     resident: int | None = None
 
 
+class TaskListed(NamedTuple):
+    """A row of the table in the kernel's report."""
+
+    pid: int
+    uid: int
+    comm: str
+    virtual_pages: int
+    pages: int  # resident or in swap
+
+
+class Holder(NamedTuple):
+    pid: int
+    comm: str
+    size: int
+
+
 class GroupDoomed(NamedTuple):
     cgroup: str
 
@@ -43,4 +59,4 @@ class UnitFailed(NamedTuple):
     unit: str
 
 
-KillEvent = OomReportBegan | ProcessKilled | GroupDoomed | UnitKilled | UnitFailed
+KillEvent = OomReportBegan | TaskListed | ProcessKilled | GroupDoomed | UnitKilled | UnitFailed

@@ -14,6 +14,7 @@ class ServerSettings(NamedTuple):
     new_engine: bool = False
     debug: bool = False
     gpus_hidden: bool = False
+    integrated_gpu: bool | None = None
     gpu_overhead: int = 0  # bytes on each GPU that Ollama leaves alone
     prompt_cache_limit: float | None = None
     checkpoints: int | None = None  # the most that a slot keeps
@@ -36,6 +37,26 @@ class DeviceFound(NamedTuple):
     compute: str | None = None  # CUDA's capability, such as 8.6
 
 
+class Rejection(Enum):
+    """Why Ollama would not use a GPU. Of several, the first says most."""
+
+    OLD_DRIVER = auto()
+    NO_ACCESS = auto()
+    NO_LIBRARY = auto()
+    AMD_TARGET = auto()
+    OLD_CARD = auto()
+    INTEGRATED = auto()
+    NOT_INITIALISED = auto()
+    SMALL_RADEON = auto()
+
+
+class GpuRejected(NamedTuple):
+    why: Rejection
+    device: str = ""
+    has: str = ""  # its driver, compute capability or gfx target
+    needs: str = ""
+
+
 class DefaultContext(NamedTuple):
     tokens: int
 
@@ -45,4 +66,4 @@ class Notice(Enum):
     EVICTION = auto()
 
 
-ServerEvent = ServerSettings | ServerStarted | DeviceFound | DefaultContext | Notice
+ServerEvent = ServerSettings | ServerStarted | DeviceFound | GpuRejected | DefaultContext | Notice

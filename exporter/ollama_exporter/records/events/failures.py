@@ -1,0 +1,50 @@
+"""What is logged when something goes wrong."""
+
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple
+
+
+class Reason(StrEnum):
+    """Why a runner crashed. Where its lines give several, the first of these is the cause."""
+
+    GPU_MEMORY = auto()
+    HOST_MEMORY = auto()
+    ILLEGAL_ACCESS = auto()
+    GPU_ERROR = auto()
+    ASSERTION = auto()
+    OTHER = auto()
+    KILLED = auto()
+
+
+class ErrorPrinted(NamedTuple):
+    """A bare line, which names no process. Its text has nothing that could be a prompt's."""
+
+    reason: Reason
+    text: str
+    fatal: bool = False  # A runner prints it only as it dies.
+    needed: int | None = None  # the bytes that it could not allocate
+
+
+class Noticed(Enum):
+    """How the server learned of a runner's end."""
+
+    EXIT = auto()  # It says so only if the runner ever printed an error.
+    IN_REQUEST = auto()
+    AT_NEXT_REQUEST = auto()  # which then loads the model again
+
+
+class RunnerLost(NamedTuple):
+    noticed: Noticed
+    reason: Reason | None  # None if an unload or a stop can end a runner in the same way
+    text: str
+    port: int | None = None
+    weights: str | None = None
+
+
+class ErrorLogged(NamedTuple):
+    """An ERROR line that no rule knows."""
+
+    text: str
+
+
+FailureEvent = ErrorPrinted | RunnerLost | ErrorLogged
