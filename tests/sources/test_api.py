@@ -59,6 +59,18 @@ def test_an_expiry_keeps_its_fraction_of_a_second(fake):
     assert row.expires == 1893456000.00125
 
 
+def test_from_0_40_tensors_are_asked_for_once_a_model_is_loaded(fake):
+    fake.version = "0.40.16"
+    fake.install("a:latest")
+    api = Api(Client(parse_endpoint(fake.url)))
+    api.read(search=True)
+    assert shown(fake) == [{"model": "a:latest"}]
+    fake.load("a:latest", 4096)
+    for _ in range(5):
+        api.read()
+    assert shown(fake)[1:] == [{"model": "a:latest"}, {"model": "a:latest", "verbose": True}]
+
+
 def test_an_array_that_comes_empty_is_asked_for_in_full(fake):
     fake.version, fake.withheld = "0.40.16", []
     fake.install("layered:latest", info=LLAMA | {"llama.attention.head_count_kv": [8] * 32})

@@ -7,7 +7,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ollama_exporter.records import routes
+from ollama_exporter.records import routes, versions
 from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.names import canonical, weights_id
 from ollama_exporter.records.readings import ApiReading, Installed, ModelInfo, PsRow
@@ -51,6 +51,7 @@ class Api:
         self._lists: dict[str, tuple[_Child, ...]] = {}  # by the digest of each child
         self._loaded: frozenset[str] = frozenset()
         self._infos: dict[str, ModelInfo] = {}
+        self._without_tensors: set[str] = set()  # digests
         self._failed: dict[str, tuple[int, SourceError | None]] = {}  # digest: when to ask again, and why
 
     def read(
@@ -85,8 +86,8 @@ class Api:
         infos = MappingProxyType(dict(self._infos))
         return ApiReading(self._version, installed, tuple(loaded), infos, search and complete), problem
 
-    def info(self, model: Installed | PsRow) -> ModelInfo:
-        if model.digest not in self._infos:
+    def info(self, model: Installed | PsRow, with_tensors: bool = True) -> ModelInfo:
+        if not self._knows(model, with_tensors):
             request: dict[str, Any] = {"model": model.name}
             shown = self._show(request)
             children = _children(shown)
@@ -95,10 +96,19 @@ class Api:
             if (child := _child_for(model, children)) and not child.preferred:
                 request |= {"runner": child.runner}
                 shown = self._show(request)
-            if needs_arrays(shown["model_info"]) and not _is_mlx(shown):
-                shown = self._show(request | {"verbose": True})
+            gguf = not _is_mlx(shown)
+            withheld = gguf and versions.parse_version(self._version) >= versions.TENSORS_ONLY_IF_VERBOSE
+            withheld = withheld and "tensors" not in shown
+            if (withheld and with_tensors) or (gguf and needs_arrays(shown["model_info"])):
+                shown, withheld = self._show(request | {"verbose": True}), False
             self._infos[model.digest] = _info(shown)
+            self._without_tensors.discard(model.digest)
+            if withheld:
+                self._without_tensors.add(model.digest)
         return self._infos[model.digest]
+
+    def _knows(self, model: Installed | PsRow, with_tensors: bool) -> bool:
+        return model.digest in self._infos and not (with_tensors and model.digest in self._without_tensors)
 
     def _read_loaded(self) -> list[PsRow]:
         try:
@@ -133,6 +143,7 @@ class Api:
         current = self._loaded | on_disk
         self._lists = {digest: children for digest, children in self._lists.items() if digest in on_disk}
         self._infos = {digest: info for digest, info in self._infos.items() if digest in current}
+        self._without_tensors &= current
         self._failed = {digest: failure for digest, failure in self._failed.items() if digest in current}
 
     def _ask_about(self, models: Iterable[Installed | PsRow]) -> bool:
@@ -140,12 +151,14 @@ class Api:
         deadline = time.monotonic() + SHOW_BUDGET
         for model in models:
             retry_at, _ = self._failed.get(model.digest, (0, None))
-            if model.digest in self._infos or self._polls < retry_at or _CLOUD_TAG.search(model.name):
+            # Tensors can come with megabytes of vocabulary, so they wait until a model is loaded.
+            with_tensors = isinstance(model, PsRow)
+            if self._knows(model, with_tensors) or self._polls < retry_at or _CLOUD_TAG.search(model.name):
                 continue
             if time.monotonic() > deadline:
                 return False
             try:
-                self.info(model)
+                self.info(model, with_tensors)
                 self._failed.pop(model.digest, None)
             except SourceError as error:
                 # A model can be deleted while it is loaded.
