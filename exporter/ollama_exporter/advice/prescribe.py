@@ -8,12 +8,18 @@ from ollama_exporter.records.names import is_name
 from ollama_exporter.records.prescription import (
     Change,
     Command,
+    FewerCheckpoints,
+    GpuHeadroom,
+    LessContext,
     LessMemory,
+    MoreBatch,
     MoreContext,
+    MoreSlots,
     Need,
     OneContext,
     Prescription,
     ServerVariable,
+    SmallerPromptCache,
     Step,
 )
 from ollama_exporter.records.snapshot import Snapshot
@@ -47,6 +53,17 @@ def _change(snapshot: Snapshot, need: Need) -> Change:
             return Change(advice, commands.set_environment(snapshot.unit, **{name: value}))
         case Step(advice, command, operand):
             return Change(advice, commands.spell(command, snapshot.unit, operand) if command else "")
+        case MoreBatch(model, tokens):
+            size = needed_context(tokens, None)
+            return Change("Raise num_batch:", commands.request_option(size, size))
+        case GpuHeadroom(model, context) | LessContext(model, _, context):
+            return _shrink(snapshot, model, context)
+        case MoreSlots():
+            return Change("Send fewer requests at once.")
+        case SmallerPromptCache(mib):
+            return _change(snapshot, ServerVariable("Cap the prompt cache:", "LLAMA_ARG_CACHE_RAM", mib))
+        case FewerCheckpoints():
+            return _change(snapshot, ServerVariable("Keep fewer:", "LLAMA_ARG_CTX_CHECKPOINTS", 1))
 
 
 def _set_context(snapshot: Snapshot, model: str | None, context: int, current: int | None) -> Change:
