@@ -1,11 +1,14 @@
 """A runner's command line, whether from /proc or from the log."""
 
+import re
 from collections.abc import Sequence
 
 from ollama_exporter.records import values
 from ollama_exporter.records.names import weights_id
 from ollama_exporter.records.runner import RunnerFacts
 from ollama_exporter.records.settings import Engine
+
+_NAME = re.compile(r"(?:\w[\w.:-]*/){0,2}\w[\w.-]*:\w[\w.-]*")
 
 
 def parse_command(words: Sequence[str]) -> RunnerFacts | None:
@@ -24,14 +27,17 @@ def parse_command(words: Sequence[str]) -> RunnerFacts | None:
 
     if "--model" not in flags:
         return None
-    engine = _engine(" ".join(flags[""]), flags)
+    model = value("--model")
+    engine = _engine(" ".join(flags[""]), flags, model or "")
     total = values.integer(value("-c", "--ctx-size")) or None
     facts = RunnerFacts(
-        weights=weights_id(model) if (model := value("--model")) else None,
+        weights=weights_id(model) if model else None,
         port=values.integer(value("--port")),
         engine=engine,
         total_context=total,
-        parallel=values.integer(value("-np", "--parallel")) or None,
+        parallel=1 if engine is Engine.MLX else values.integer(value("-np", "--parallel")) or None,
+        kv_unified="--kv-unified" in flags or None,
+        prompt_cache_limit=0 if value("--cache-ram") == "0" else None,
         batch=values.integer(value("-ub", "--batch-size")) or None,
         kv_cache_type=values.cache_type(value("--cache-type-k", "--kv-cache-type")),
         flash_attention=values.switch(value("--flash-attn")),
@@ -47,9 +53,12 @@ def parse_command(words: Sequence[str]) -> RunnerFacts | None:
     return facts
 
 
-def _engine(program: str, flags: dict[str, list[str]]) -> Engine | None:
+def _engine(program: str, flags: dict[str, list[str]], model: str) -> Engine | None:
     if program.removesuffix(".exe").endswith("llama-server") or "-np" in flags:
         return Engine.LLAMA_SERVER
     if "--ollama-engine" in flags:
         return Engine.OLLAMA
-    return None if any(flag.endswith("-engine") for flag in flags) else Engine.LLAMA_CPP
+    if any(flag.endswith("-engine") for flag in flags):
+        return Engine.MLX if "--mlx-engine" in flags else None
+    # From 0.40 MLX has no flag. Its model is a name, where llama.cpp's was a file.
+    return Engine.MLX if program.endswith(" runner") and _NAME.fullmatch(model) else Engine.LLAMA_CPP

@@ -193,8 +193,11 @@ def _polled_facts(api: ApiReading, listed: PsRow, info: ModelInfo | None) -> Run
     trained = info.model.trained_context if info else None
     # Before 0.15.5 the API gives the context that was asked for, not the clamped one.
     is_applied = trained or version >= versions.DEFAULT_CONTEXT_BY_VRAM
+    engine = Engine.LLAMA_SERVER if api.version and version >= versions.LLAMA_SERVER else None
+    mlx = listed.mlx or (info and info.mlx)
     return RunnerFacts(
-        engine=Engine.LLAMA_SERVER if api.version and version >= versions.LLAMA_SERVER else None,
+        engine=Engine.MLX if mlx else engine,
+        parallel=1 if mlx else None,
         slot_cells=min(listed.context, trained or listed.context) if listed.context and is_applied else None,
         trained_context=trained,
     )
