@@ -1,21 +1,21 @@
 """Metrics of how things stand: the server, its models, their runners and memory."""
 
-from ollama_exporter.metrics.family import Family, Series, keyed, per_loaded, per_loaded_and, single
+from ollama_exporter.metrics.family import Family, by_model, keyed, per_loaded, per_loaded_and, single
 from ollama_exporter.records.runner import Runner
 from ollama_exporter.records.snapshot import Snapshot
 from ollama_exporter.sizing.fit import context_steps
 from ollama_exporter.sizing.price import price
 
 
-def _info(model: Runner) -> Series:
+def _info(model: Runner) -> dict[tuple[str, ...], int]:
     applied = model.applied
     settings = (
         (applied.engine, applied.kv_cache_type, str(applied.flash_attention).lower())
         if applied
-        else ("",) * 3
+        else (model.facts.engine or "", "", "")
     )
     assert model.ps
-    return (model.label, model.ps.family, model.ps.quantization, *settings), 1
+    return {(model.ps.family, model.ps.quantization, *settings): 1}
 
 
 def _projections(model: Runner) -> dict[str, int]:
@@ -83,7 +83,7 @@ MODEL = [
         "model_info",
         ("model", "family", "quantization", "runner", "kv_cache_type", "flash_attention"),
         "A loaded model and the settings really applied to it.",
-        lambda s: map(_info, s.loaded),
+        by_model(_info),
     ),
     keyed(
         "gauge",
@@ -97,22 +97,25 @@ MODEL = [
         "model_reported_bytes",
         "The size in /api/ps, which can be far from what is allocated.",
         lambda m: m.ps and m.ps.size,
+        sum,
     ),
-    per_loaded("gauge", "model_vram_bytes", "The size_vram in /api/ps.", lambda m: m.ps and m.ps.vram),
+    per_loaded("gauge", "model_vram_bytes", "The size_vram in /api/ps.", lambda m: m.ps and m.ps.vram, sum),
     per_loaded_and(
-        "model_weights_bytes", "device", "Weights on each device, from the log.", lambda m: m.weights
+        "model_weights_bytes", "device", "Weights on each device, from the log.", lambda m: m.weights, sum
     ),
     per_loaded(
         "gauge",
         "model_gpu_ratio",
         "Share of weights and cache on a GPU, from the logged buffers or else /api/ps.",
         lambda m: m.gpu_ratio,
+        min,
     ),
     per_loaded(
         "gauge",
         "model_expiry_timestamp_seconds",
         "When the model is due to be unloaded. It is in the past while a runner stays busy.",
         lambda m: m.ps and m.ps.expires,
+        max,
     ),
 ]
 
@@ -141,6 +144,7 @@ CONTEXT = [
         "model_context_allocated_tokens",
         "Context of all slots together: the logged n_ctx or KvSize.",
         lambda m: m.facts.allocated_context,
+        sum,
     ),
     per_loaded(
         "gauge",
@@ -162,24 +166,28 @@ CACHE = [
         "model_kv_cache_expected_bytes",
         "KV cache and recurrent state, computed from the metadata and the applied settings.",
         lambda m: m.price and m.price.cache,
+        sum,
     ),
     per_loaded(
         "gauge",
         "model_kv_cache_exact",
         "Whether the expected size is exact, rather than resting on an old version or on assumed settings.",
         lambda m: m.price and not m.price.doubt,
+        min,
     ),
     per_loaded_and(
         "model_kv_cache_allocated_bytes",
         "device",
         "KV cache and recurrent state on each device, from the log.",
         lambda m: m.cache,
+        sum,
     ),
     per_loaded_and(
         "model_kv_cache_quantization_ignored",
         "requested",
         "1 while the cache is f16 although a quantised type was asked for.",
         lambda m: {m.ignored_cache_type: 1} if m.ignored_cache_type else {},
+        max,
     ),
     per_loaded(
         "gauge",
@@ -202,55 +210,65 @@ CACHE = [
 ]
 
 RUNNER = [
-    per_loaded("gauge", "runner_up", "Whether the process of a listed model exists.", lambda m: m.up),
+    per_loaded("gauge", "runner_up", "Whether the process of a listed model exists.", lambda m: m.up, min),
     per_loaded(
         "gauge",
         "runner_stuck",
         "Whether the runner is 10 minutes past its expiry with no request finishing.",
         lambda m: m.stuck,
+        max,
     ),
     per_loaded(
         "gauge",
         "runner_resident_memory_bytes",
         "The runner's VmRSS.",
         lambda m: m.process and m.process.resident,
+        sum,
     ),
     per_loaded(
         "gauge",
         "runner_anonymous_memory_bytes",
         "The runner's RssAnon: memory that only swap can free.",
         lambda m: m.process and m.process.anonymous,
+        sum,
     ),
-    per_loaded("gauge", "runner_swap_bytes", "The runner's VmSwap.", lambda m: m.process and m.process.swap),
+    per_loaded(
+        "gauge", "runner_swap_bytes", "The runner's VmSwap.", lambda m: m.process and m.process.swap, sum
+    ),
     per_loaded(
         "counter",
         "runner_major_faults_total",
         "Page faults of the runner that had to wait for a disk.",
         lambda m: m.process and m.process.major_faults,
+        sum,
     ),
     per_loaded(
         "counter",
         "runner_cpu_seconds_total",
         "User and system CPU time of the runner.",
         lambda m: m.process and m.process.cpu_seconds,
+        sum,
     ),
     per_loaded(
         "gauge",
         "runner_prompt_cache_bytes",
         "Earlier prompts that llama-server keeps in host memory, from the log. /api/ps leaves them out.",
         lambda m: m.prompt_cache,
+        sum,
     ),
     per_loaded(
         "gauge",
         "runner_prompt_cache_limit_bytes",
         "Ceiling of the prompt cache, which LLAMA_ARG_CACHE_RAM sets.",
         lambda m: m.prompt_cache_limit,
+        sum,
     ),
     per_loaded_and(
         "runner_gpu_memory_bytes",
         "gpu",
         "The runner's memory on each GPU, from NVML.",
         lambda m: m.gpu_memory,
+        sum,
     ),
     single(
         "gauge",
