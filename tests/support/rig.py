@@ -41,6 +41,7 @@ class Rig:
         self.tracker.consume(
             "journal", name, self._decoder.decode(LogBatch(live, lines.text(*parts)), now), live
         )
+        assert not any(count.failed for count in self.tracker.snapshot().log_counts.values())
 
     def poll(self, loaded=None, runners=None, later=0, gpus=None, up=True, **listed):
         """`loaded` is context by name. Without `runners`, processes are not seen."""

@@ -5,16 +5,19 @@ import os
 import re
 import signal
 import sys
+import time
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 from ollama_exporter import __version__
 from ollama_exporter.cli import lean_imports, own_log
 from ollama_exporter.cli.flags import ENVIRONMENT_PREFIX, Parser, one_of
-from ollama_exporter.cli.plan.flags import add_plan_flags, add_probe_flags
+from ollama_exporter.cli.plan.flags import add_plan_flags, add_probe_flags, size
 from ollama_exporter.collect.target import COLLECTORS, Target
 from ollama_exporter.records.errors import UserError
+from ollama_exporter.records.period import parse_time
 from ollama_exporter.records.units import parse_duration, printable
 from ollama_exporter.sources.endpoint import parse_endpoint
 from ollama_exporter.web.address import parse_listen_address
@@ -74,6 +77,7 @@ def _add_target_flags(parser: Parser) -> None:
         "--logs.file", "PATH", "Ollama's log, in place of the journal; - is stdin", _log_file, None, True
     )
     parser.value("--logs.journal-directory", "DIR", "a journal other than the system's", _path)
+    parser.value("--memory.reserve", "SIZE", "RAM that a fit leaves free [up to 1 GiB]", size)
     _mount(parser, "procfs", "/proc")
     _mount(parser, "cgroupfs", "/sys/fs/cgroup")
     _mount(parser, "sysfs", "/sys")
@@ -101,6 +105,9 @@ def _add_serve_flags(parser: Parser) -> None:
 def _add_doctor_flags(parser: Parser) -> None:
     what = "a saved log, a journal directory or - for stdin; without one, the live server is examined"
     parser.add_argument("logs", metavar="LOG", nargs="*", type=Path, help=what)
+    moment = partial(parse_time, now=time.time())
+    parser.value("--since", "TIME", "count only lines from then on, as in '1 hour ago' or 03:00", moment)
+    parser.value("--until", "TIME", "count only lines up to then", moment)
     parser.switch("--json", "print JSON")
 
 
@@ -154,6 +161,7 @@ def _target(arguments: argparse.Namespace) -> Target:
         procfs=arguments.path_procfs,
         cgroupfs=arguments.path_cgroupfs,
         sysfs=arguments.path_sysfs,
+        reserve=arguments.memory_reserve,
         collectors=frozenset(name for name in COLLECTORS if getattr(arguments, f"collector_{name}")),
     )
 

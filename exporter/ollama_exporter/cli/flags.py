@@ -68,7 +68,12 @@ class Parser(argparse.ArgumentParser):
         )
 
     def read(self, words: Sequence[str]) -> argparse.Namespace:
-        parsed, rest = self.parse_known_intermixed_args(words)
+        joined: list[str] = []
+        for word in words:
+            # argparse would take the value in `--since -1h` for a flag.
+            is_value = joined and re.fullmatch(r"--[\w.-]+", joined[-1]) and re.match(r"-\d", word)
+            joined.append(f"{joined.pop()}={word}" if is_value else word)
+        parsed, rest = self.parse_known_intermixed_args(joined)
         if rest:
             # Only a flag's name is repeated, because the value of a mistyped one can be a password.
             flag = next((word.partition("=")[0] for word in rest if word.startswith("-")), None)

@@ -5,6 +5,7 @@ import time
 from ollama_exporter.collect.feeds import file_feeds, system_feeds
 from ollama_exporter.collect.poller import Poller
 from ollama_exporter.collect.target import Target
+from ollama_exporter.records.period import ALL_TIME, Period
 from ollama_exporter.tracker import Tracker
 from ollama_exporter.tracker.logs import OLLAMA_LOGS
 
@@ -13,10 +14,10 @@ _PAUSE = 1.0  # seconds between polls that tell swapped from thrashing, or unloa
 
 
 class Monitor:
-    def __init__(self, target: Target, remembered: int = 100) -> None:
+    def __init__(self, target: Target, remembered: int = 100, period: Period = ALL_TIME) -> None:
         self._target = target
         self.poller = Poller(target)
-        self.tracker = Tracker(target.unit, remembered=remembered)
+        self.tracker = Tracker(target.unit, remembered=remembered, period=period)
         self.feeds = file_feeds(target)
         self._reads_system_logs = False
         self._open_system_logs()

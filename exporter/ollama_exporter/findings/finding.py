@@ -35,10 +35,14 @@ class Finding(NamedTuple):
 
 
 def period(snapshot: Snapshot) -> str:
+    if snapshot.period.is_bounded:
+        return str(snapshot.period)
     return "in this log" if snapshot.now is None else "in the last hour"
 
 
 def is_recent(snapshot: Snapshot, time: float | None, window: float = WINDOW) -> bool:
+    if snapshot.period.is_bounded:
+        return snapshot.period.holds(time)
     return snapshot.now is None or bool(time and snapshot.now - time < window)
 
 

@@ -45,8 +45,10 @@ _EXPORTER = [
         "counter",
         "exporter_log_lines_skipped_total",
         "source",
-        "Log lines skipped for being over 64 KiB.",
-        lambda s: {source: count.too_long for source, count in s.log_counts.items()},
+        "Log lines not read in full: over 64 KiB, cut by a pager, or met with an error.",
+        lambda s: {
+            source: count.too_long + count.cut + count.failed for source, count in s.log_counts.items()
+        },
     ),
 ]
 

@@ -91,14 +91,14 @@ TRAFFIC = [
         "api_requests_total",
         ("path", "code"),
         "Requests in the access log, without the exporter's own.",
-        lambda s: s.requests.items() if s.visible.log else (),
+        lambda s: s.requests.items() if s.visible.access else (),
     ),
     keyed(
         "histogram",
         "api_request_duration_seconds",
         "path",
         "Duration of the requests in the access log, queueing and loading included.",
-        lambda s: s.request_durations if s.visible.log else {},
+        lambda s: s.request_durations if s.visible.access else {},
     ),
     _token_counter(
         "prompt_tokens_total", Count.PROMPT_TOKENS, "Prompt tokens evaluated, without cached ones"

@@ -54,6 +54,7 @@ class History(NamedTuple):
     """Lists are oldest first, and hold only the newest so many."""
 
     runners: tuple[Runner, ...] = ()
+    unlisted: tuple[Runner, ...] = ()  # loaded outside the period of a report, but may have served in it
     unstarted: Runner = Runner(RunnerFacts())  # what has been logged about a load that has not begun
     cuts: tuple[Request, ...] = ()
     kills: tuple[Kill, ...] = ()

@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from ollama_exporter.records.logged import Logged
 from ollama_exporter.records.names import UNKNOWN
 from ollama_exporter.records.price import Price, Room, Setup
 from ollama_exporter.records.readings import ModelInfo, PsRow, RunnerProcess
@@ -98,6 +99,7 @@ class Runner(NamedTuple):
     weights: Mapping[str, int] = _NONE  # by device, from the log
     cache: Mapping[str, int] = _NONE
     gpu_ratio: float | None = None
+    logged: Logged = Logged()
     ignored_cache_type: str | None = None
     prompt_cache: int | None = None
     prompt_cache_limit: float | None = None
@@ -124,6 +126,7 @@ class Runner(NamedTuple):
     room: Room | None = None
     price: Price | None = None
     fit: int | None = None  # the largest context
+    mispredicted: bool | None = None  # The logged cache is not the size that the rules were sure of.
 
     @property
     def label(self) -> str:
@@ -151,6 +154,11 @@ class Runner(NamedTuple):
     def cache_bytes(self) -> int | None:
         """As logged, or else as expected."""
         return sum(self.cache.values()) or (self.price.cache if self.price else None)
+
+    @property
+    def expected_cache(self) -> int | None:
+        """By the rules alone. The price follows the log where the two differ."""
+        return round(self.price.cache / self.setup.cache_scale) if self.price and self.setup else None
 
     @property
     def overridden(self) -> bool:

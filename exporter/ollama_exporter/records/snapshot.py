@@ -9,11 +9,13 @@ from ollama_exporter.records.events.kills import Killer
 from ollama_exporter.records.events.startup import DeviceFound, ServerSettings
 from ollama_exporter.records.history import History
 from ollama_exporter.records.logs import LogCount
+from ollama_exporter.records.period import ALL_TIME, Period
 from ollama_exporter.records.price import Room
 from ollama_exporter.records.readings import (
     Gpu,
     Installed,
     MemoryReading,
+    ModelInfo,
     RunnerProcess,
     SourceState,
 )
@@ -78,6 +80,7 @@ class Visible(NamedTuple):
     chat_cuts: bool = False
     shifts: bool = False
     prompts: bool = False  # refusals, token counts, timings and context fill
+    access: bool = False  # the access log, which can be there without the rest
 
 
 class Usage(NamedTuple):
@@ -148,12 +151,17 @@ class Snapshot(NamedTuple):
     room: Room | None = None  # for a model that is not loaded
     earlier: tuple[tuple[float, Server], ...] = ()  # before each restart, with the time of that restart
 
+    infos: Mapping[str, ModelInfo] = MappingProxyType({})  # of the installed models, by name
+    period: Period = ALL_TIME  # what `doctor` was asked about
+    whole_room: Room | None = None  # for all models together, as if none were loaded
+    reserve: int = 0  # the RAM that a fit leaves free
+
     def server_at(self, time: float | None) -> Server:
         return next((server for until, server in self.earlier if time and time < until), self.server)
 
     def runner(self, model: str | None) -> Runner | None:
         """The one that serves a model, or else the last that did."""
-        runners = (*self.loaded, *reversed(self.history.runners))
+        runners = (*self.loaded, *reversed(self.history.runners), *reversed(self.history.unlisted))
         return next((runner for runner in runners if model and runner.identity == model), None)
 
     def requester(self, runner: Runner) -> str:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ollama_exporter.records.logs import Decoded
+from ollama_exporter.records.period import ALL_TIME, Period
 from ollama_exporter.records.readings import Observation, SourceState
 from ollama_exporter.records.snapshot import Snapshot
 from ollama_exporter.tracker.kills import NOTICE_WAIT
@@ -25,10 +26,20 @@ class Hints(NamedTuple):
 
 
 class Tracker:
-    def __init__(self, unit: str, *, remembered: int = 100, saved_log: bool = False) -> None:
+    def __init__(
+        self,
+        unit: str,
+        *,
+        remembered: int = 100,
+        saved_log: bool = False,
+        period: Period = ALL_TIME,
+        reserve: int | None = None,
+    ) -> None:
         """`remembered` bounds each list in the history. A saved log has no polls and no present."""
         self._lock = threading.Lock()
-        self._state = State(unit, remembered, saved_log)
+        self._state = State(unit, remembered, saved_log, period)
+        self.period = period  # Lines outside it build state, but are neither counted nor listed.
+        self._reserve = reserve
 
     @contextmanager
     def _locked(self) -> Iterator[State]:
@@ -38,9 +49,7 @@ class Tracker:
     def consume(self, source: str, log: str, decoded: Decoded, counted: bool) -> None:
         """`log` tells apart the files of one source."""
         with self._locked() as state:
-            state.apply(log, decoded, counted)
-            if counted:
-                state.logs.count(source, decoded)
+            state.apply(source, log, decoded, counted)
 
     def report(self, log: str, source: SourceState) -> None:
         with self._locked() as state:
@@ -142,4 +151,4 @@ class Tracker:
     def snapshot(self, with_history: bool = False) -> Snapshot:
         with self._locked() as state:
             copy = copy_state(state, with_history)
-        return with_prices(copy)
+        return with_prices(copy, self._reserve)

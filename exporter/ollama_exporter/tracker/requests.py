@@ -54,7 +54,7 @@ class Requests:
             case PromptEnded(task):
                 self._ended(task, at)
             case PromptCacheState(size, limit, n_ctx):
-                self.largest_cache = max(self.largest_cache, size)
+                self.largest_cache = max(self.largest_cache, size * at.listed)
                 if runner := self._only(lambda runner: _has_total(runner, n_ctx)):
                     runner.prompt_cache = size
                     runner.facts = runner.facts._replace(prompt_cache_limit=limit)
@@ -137,7 +137,8 @@ class Requests:
         trained = runner.facts.trained_context if runner else None
         needed = needed_context(event.prompt, trained) if event.prompt else None
         cut = Request(at.time, None, context, event.prompt, event.kept, needed)
-        self.cuts.append((cut, runner))
+        if at.listed:
+            self.cuts.append((cut, runner))
         tally = self._tallies.of(runner)
         tally.cut(cut)
         self._record(at, runner, Count.CUTS, Trouble.CUT, event.prompt or 0, context)

@@ -1,9 +1,11 @@
 """Copies the tracker's state, under its lock. Sizing follows outside it, in `pricing`."""
 
 import time
+from collections.abc import Mapping
+from itertools import compress
 
 from ollama_exporter.records.history import History
-from ollama_exporter.records.readings import Observation
+from ollama_exporter.records.readings import ModelInfo, Observation
 from ollama_exporter.records.runner import Runner
 from ollama_exporter.records.settings import Engine
 from ollama_exporter.records.snapshot import Server, Snapshot
@@ -15,9 +17,17 @@ from ollama_exporter.tracker.state import State
 
 def copy_state(state: State, with_history: bool) -> Snapshot:
     seen, server = state.seen, state.describe_server()
-    visible = state.visible(server)
+    visible, api = state.visible(server), seen and seen.api
+    infos = {m.name: api.infos[m.digest] for m in api.installed if m.digest in api.infos} if api else {}
     last_answer = (state.access.last_answer or 0) if visible.log and not state.logs.replaying else None
-    loaded = [_loaded(runner, seen, server, last_answer) for runner in state.listing.current] if seen else []
+    loaded = (
+        [
+            _loaded(runner, state.listing.is_up(runner, seen), seen, server, last_answer)
+            for runner in state.listing.current
+        ]
+        if seen
+        else []
+    )
     return Snapshot(
         now=None if state.saved_log else time.time(),
         unit=state.unit,
@@ -42,15 +52,18 @@ def copy_state(state: State, with_history: bool) -> Snapshot:
         sources=state.logs.with_polled(seen),
         log_counts=frozen(state.logs.counts),
         proxy=state.proxied.frozen(),
-        history=_history(state) if with_history else History(),
+        history=_history(state, infos) if with_history else History(),
+        infos=frozen(infos),
+        period=state.logs.period,
     )
 
 
-def _loaded(state: RunnerState, seen: Observation, server: Server, last_answer: float | None) -> Runner:
+def _loaded(
+    state: RunnerState, up: bool | None, seen: Observation, server: Server, last_answer: float | None
+) -> Runner:
     """`last_answer` is when any request last finished: 0 for never, None if the log is not seen."""
     runner, ps, process = state.frozen(), state.ps, state.process
     assert ps
-    up = bool(process) if seen.processes and seen.processes.server and (state.info or process) else None
     alive, pid = up is not False, process.pid if process else 0
     if runner.gpu_ratio is None and ps.size and ps.vram is not None:
         runner = runner._replace(gpu_ratio=min(ps.vram / ps.size, 1))
@@ -85,15 +98,18 @@ def _is_stuck(runner: RunnerState, now: float, last_answer: float) -> bool:
     return bool(expires and now - max(expires, last_answer) > STUCK_AFTER)
 
 
-def _history(state: State) -> History:
-    runners, api = state.runners, state.seen and state.seen.api
-    infos = {model.name: api.infos.get(model.digest) for model in api.installed} if api else {}
-    past = map(runners.frozen, runners.history)
+def _history(state: State, infos: Mapping[str, ModelInfo]) -> History:
+    runners = state.runners
+    past = [runner._replace(info=infos.get(runner.label)) for runner in map(runners.frozen, runners.history)]
+    period = state.logs.period
+    # A load is counted when it ends.
+    listed = [period.holds(runner.ended or runner.started) for runner in runners.history]
     return History(
-        runners=tuple(runner._replace(info=infos.get(runner.label)) for runner in past),
+        runners=tuple(compress(past, listed)),
+        unlisted=tuple(compress(past, (not shown for shown in listed))),
         unstarted=state.loads.unstarted(),
         cuts=tuple(cut._replace(model=runners.model_of(runner)) for cut, runner in state.requests.cuts),
-        kills=tuple(kill.frozen(runners) for kill in state.kills.history),
+        kills=tuple(kill.frozen(runners) for kill in state.kills.history if kill.at.listed),
         troubles=frozen(state.tallies.troubles(time.time())),
         largest_prompt_cache=state.requests.largest_cache,
     )

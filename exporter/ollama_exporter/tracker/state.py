@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 from ollama_exporter.records import versions
+from ollama_exporter.records.events import Event
 from ollama_exporter.records.events.kills import KillEvent
 from ollama_exporter.records.events.loads import LoadEvent
 from ollama_exporter.records.events.placement import PlacementEvent
@@ -19,6 +20,7 @@ from ollama_exporter.records.events.requests import (
 )
 from ollama_exporter.records.events.startup import Notice, ServerEvent, ServerSettings
 from ollama_exporter.records.logs import Decoded
+from ollama_exporter.records.period import Period
 from ollama_exporter.records.readings import Observation
 from ollama_exporter.records.snapshot import Server, Visible
 from ollama_exporter.tracker.access import AccessLog
@@ -38,11 +40,11 @@ _EARLIER_SERVERS = 64
 
 
 class State:
-    def __init__(self, unit: str, remembered: int, saved_log: bool) -> None:
+    def __init__(self, unit: str, remembered: int, saved_log: bool, period: Period) -> None:
         self.unit, self.saved_log = unit, saved_log
         self.latest = When()
-        self.logs = Logs()
-        self.tallies = Tallies(windowed=not saved_log)
+        self.logs = Logs(period, saved_log)
+        self.tallies = Tallies(windowed=not saved_log and not period.is_bounded, period=period)
         self.server = ServerLog()
         self.runners = Runners(self.tallies, remembered)
         self.loads = Loads(self.runners)
@@ -70,16 +72,13 @@ class State:
         }
         self._handlers |= {ChatCut: self._apply_chat_cut, Answered: self.access.apply}
 
-    def apply(self, log: str, decoded: Decoded, counted: bool) -> None:
-        clock = self.logs.clocks.get(log)
+    def apply(self, source: str, log: str, decoded: Decoded, counted: bool) -> None:
         if decoded.uid is not None:
             self.victims.runs_as(decoded.uid)
-        for exact, event in decoded.events:
-            self._handlers[type(event)](event, When(log, counted, exact, exact or clock))
-            # The access log's times are in the server's zone, which may not be ours.
-            if exact and not isinstance(event, Answered):
-                clock = exact
-        self.logs.clocks[log], self.latest = clock, When(log, counted, None, clock)
+        self.latest = self.logs.deliver(source, log, decoded, counted, self._apply_event)
+
+    def _apply_event(self, event: Event, at: When) -> None:
+        self._handlers[type(event)](event, at)
 
     def join(self) -> None:
         """Brings the last poll and the log together."""
@@ -107,6 +106,7 @@ class State:
         prompts = log and versions.parse_version(server.version) >= versions.LLAMA_SERVER
         return Visible(
             log=log,
+            access=self.logs.show_access(self.seen),
             kills=self.logs.show_kills() or bool(self.kills.history),
             chat_cuts=self.logs_chat_cuts(server) or self.proxied.can_render,
             shifts=debug or prompts or ContextShifted in seen,

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from ollama_exporter.records.events.kills import Killer
 from ollama_exporter.records.history import Occurrences, Trouble
 from ollama_exporter.records.names import UNKNOWN
+from ollama_exporter.records.period import ALL_TIME, Period
 from ollama_exporter.records.request import Request
 from ollama_exporter.records.snapshot import FILL_RATIOS, Count, ModelTally
 from ollama_exporter.records.thresholds import WINDOW
@@ -73,8 +74,8 @@ class Tally:
 
 
 class Tallies:
-    def __init__(self, windowed: bool) -> None:
-        self._windowed = windowed
+    def __init__(self, windowed: bool, period: Period = ALL_TIME) -> None:
+        self._windowed, self._period = windowed, period
         self._named: dict[str, Tally] = {}
         self._present: tuple[str, ...] = ()
         self.unnamed: dict[WeightsAndContext, Tally] = {}
@@ -100,6 +101,8 @@ class Tallies:
     def note(
         self, tally: Tally, trouble: Trouble, when: float | None, value: float = 0, context: int | None = None
     ) -> None:
+        if not self._period.holds(when):
+            return
         key = (trouble, (when or 0) // _SLICE * _SLICE if self._windowed else 0)
         if self._windowed and key not in tally.troubles:
             now = time.time()

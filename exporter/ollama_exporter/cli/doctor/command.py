@@ -12,6 +12,9 @@ from ollama_exporter.cli.doctor.document import document
 from ollama_exporter.collect.saved_logs import Progress, read_saved_logs
 from ollama_exporter.collect.target import Target
 from ollama_exporter.findings import blind_spots, examine
+from ollama_exporter.findings.doubts import doubts
+from ollama_exporter.records.errors import UserError
+from ollama_exporter.records.period import Period
 from ollama_exporter.records.units import printable
 from ollama_exporter.tracker import Tracker
 
@@ -20,31 +23,35 @@ _PROGRESS_AFTER = 0.3  # seconds
 
 
 def run(arguments: argparse.Namespace, target: Target) -> int:
+    period = Period(arguments.since, arguments.until)
+    if period.ends_before(period.since):
+        raise UserError("--since is later than --until; swap them")
     if arguments.logs:
-        tracker = Tracker(target.unit, remembered=LISTED, saved_log=True)
+        tracker = Tracker(
+            target.unit, remembered=LISTED, saved_log=True, period=period, reserve=target.reserve
+        )
         with _progress_bar() as progress:
             problems = read_saved_logs(arguments.logs, target.unit, tracker, progress)
     else:
         from ollama_exporter.collect.monitor import Monitor
 
-        monitor = Monitor(target, remembered=LISTED)
+        monitor = Monitor(target, remembered=LISTED, period=period)
         monitor.examine()
         tracker = monitor.tracker
-        problems = [
-            f"{path} has no line of Ollama's; check --logs.file." for path in monitor.logs_without_ollama()
-        ]
+        problems = []
     snapshot = tracker.snapshot(with_history=True)
-    findings, unseen = examine(snapshot), [*problems, *blind_spots(snapshot)]
+    findings, unseen = examine(snapshot), [*problems, *doubts(snapshot), *blind_spots(snapshot)]
+    named_log_failed = any(state.source == "file" and state.problem for state in snapshot.sources)
+    is_trusted = not (problems or named_log_failed or doubts(snapshot))
 
     if arguments.json:
         print(json.dumps(document(snapshot, findings, unseen), indent=2))
     else:
         from ollama_exporter.cli.doctor.report import print_report
 
-        print_report(snapshot, findings, unseen, target.endpoint.url)
+        print_report(snapshot, findings, unseen, target.endpoint.url, is_trusted)
     warnings = {finding.name for finding in findings if finding.severity != "info"}
-    named_log_failed = any(state.source == "file" and state.problem for state in snapshot.sources)
-    if (warnings == {"OllamaDown"} and not snapshot.visible.log) or (named_log_failed and not warnings):
+    if (warnings == {"OllamaDown"} and not snapshot.visible.log) or not (is_trusted or warnings):
         return 2
     return int(bool(warnings))
 

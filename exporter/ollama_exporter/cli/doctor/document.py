@@ -32,6 +32,7 @@ def document(snapshot: Snapshot, findings: list[Finding], unseen: list[str]) -> 
             "prompts_rejected": total(Count.REJECTED) if snapshot.visible.prompts else None,
             "oom_kills": sum(snapshot.kills.values()),
             "lines_skipped": sum(count.too_long for count in snapshot.log_counts.values()),
+            "lines_cut": sum(count.cut for count in snapshot.log_counts.values()),
         }
         if snapshot.visible.log
         else None,

@@ -18,7 +18,9 @@ _LOADS_SHOWN = 10
 _STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
 
 
-def print_report(snapshot: Snapshot, findings: Sequence[Finding], unseen: Sequence[str], url: str) -> None:
+def print_report(
+    snapshot: Snapshot, findings: Sequence[Finding], unseen: Sequence[str], url: str, is_trusted: bool
+) -> None:
     output = console()
     heading = f"Ollama {snapshot.server.version or ''}".strip()
     if snapshot.now is None:
@@ -29,6 +31,8 @@ def print_report(snapshot: Snapshot, findings: Sequence[Finding], unseen: Sequen
         )
     else:
         heading += f" at {url}"
+    if snapshot.period.is_bounded:
+        heading += f", {snapshot.period}"
     if memory := snapshot.memory:
         heading += f", {format_bytes(memory.available)} of {format_bytes(memory.limit)} available"
     output.print(text(heading, "bold"))
@@ -48,7 +52,10 @@ def print_report(snapshot: Snapshot, findings: Sequence[Finding], unseen: Sequen
     for finding in findings:
         _print_finding(output, finding)
     if all(finding.severity == "info" for finding in findings):
-        output.print("\nNo problem in what could be seen.", style="bold green")
+        if is_trusted and snapshot.visible.log:
+            output.print("\nNo problem in what could be seen.", style="bold green")
+        else:
+            output.print("\nNo verdict: Ollama's log was not read in full.", style="bold yellow")
     if unseen:
         output.print("\nNot seen", style="bold")
         for spot in unseen:
