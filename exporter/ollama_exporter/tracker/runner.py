@@ -45,6 +45,7 @@ class RunnerState:
     context_changed: bool = False
     failure: Failure | None = None
     prompt_cache: int | None = None
+    checkpoints: int | None = None
     last_answer: float | None = None
     # On the monotonic clock, to be compared with polls.
     changed_at: float = field(default_factory=time.monotonic)
@@ -104,6 +105,7 @@ class RunnerState:
             context_changed=self.context_changed,
             ignored_cache_type=self.ignored_cache_type,
             prompt_cache=self.prompt_cache,
+            checkpoints=self.checkpoints,
             failure=self.failure,
             trouble=self.trouble,
             refused=self.refused,
