@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ollama_exporter.records.model import Model
+from ollama_exporter.records.price import Setup
 from ollama_exporter.records.settings import Applied, Engine, Requested
 from ollama_exporter.records.versions import LLAMA_SERVER, parse_version
 from ollama_exporter.sizing.model import read_model
+from ollama_exporter.sizing.price import price_as
 from ollama_exporter.sizing.settings import apply
 
 DATA = Path(__file__).parents[1] / "data/kv"
@@ -50,6 +52,10 @@ def _load(row):
 
 LOADS = [_load(row) for row in csv.DictReader((DATA / "measured.csv").read_text().splitlines())]
 CURRENT = [load for load in LOADS if load.version >= (0, 13, 2)]
+
+
+def total_bytes(model, version, applied, weights):
+    return price_as(Setup(model, version, Requested(), weights, running=applied), applied).total
 
 
 def metadata(architecture, **keys):

@@ -8,18 +8,18 @@ from ollama_exporter.records.settings import Applied, Engine, Requested
 from ollama_exporter.records.units import GIB
 from ollama_exporter.records.versions import NEWEST
 from ollama_exporter.sizing.cache import kv_cache_bytes, recurrent_bytes, token_bytes
-from ollama_exporter.sizing.compute import total_bytes
 from ollama_exporter.sizing.fit import SYSTEM_RESERVE, context_steps, largest_context, safe_prompt_cache_mib
 from ollama_exporter.sizing.model import read_model
 from ollama_exporter.sizing.settings import CACHE_TYPES, apply
-from tests.sizing.loads import ENGINES, MODELS, SHOW
+from tests.sizing.loads import ENGINES, MODELS, SHOW, total_bytes
 
+GGUF_ENGINES = [engine for engine in Engine if engine is not Engine.MLX]
 PUBLISHED_LLAMA = read_model(SHOW["wide-llama-8b"] | {"llama.block_count": 32})
 
 
 @pytest.mark.parametrize("model", [PUBLISHED_LLAMA, MODELS["llama3.1-8b"]], ids=["published", "narrow"])
 @pytest.mark.parametrize("flash", [None, True, False])
-@pytest.mark.parametrize("runner", Engine)
+@pytest.mark.parametrize("runner", GGUF_ENGINES)
 def test_llama_8b(model, runner, flash):
     version = NEWEST if runner is Engine.LLAMA_SERVER else ENGINES
 
@@ -43,7 +43,7 @@ def test_llama_8b(model, runner, flash):
 
 APPLIED = st.builds(
     Applied,
-    engine=st.sampled_from(Engine),
+    engine=st.sampled_from(GGUF_ENGINES),
     context=st.integers(1, 200).map(lambda steps: steps * 256),
     parallel=st.integers(1, 4),
     kv_cache_type=st.sampled_from(CACHE_TYPES),

@@ -5,8 +5,8 @@ import pytest
 from ollama_exporter.records.settings import Engine
 from ollama_exporter.records.units import MIB
 from ollama_exporter.sizing.cache import is_exact, kv_cache_bytes
-from ollama_exporter.sizing.compute import compute_bytes, total_bytes
-from tests.sizing.loads import CURRENT, LOADS
+from ollama_exporter.sizing.compute import compute_bytes
+from tests.sizing.loads import CURRENT, LOADS, total_bytes
 
 
 @pytest.mark.parametrize("model", sorted({load.row["model"] for load in CURRENT}))

@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 from ollama_exporter.records.settings import Applied, Engine, Requested
 from ollama_exporter.records.versions import NEWEST
 from ollama_exporter.sizing.cache import inexact_reason, is_exact, kv_cache_bytes
-from ollama_exporter.sizing.compute import total_bytes
 from ollama_exporter.sizing.model import needs_arrays, read_model
 from ollama_exporter.sizing.settings import apply
-from tests.sizing.loads import MODELS, SHOW, SHOW_PLAIN, metadata
+from tests.sizing.loads import MODELS, SHOW, SHOW_PLAIN, metadata, total_bytes
 
 SERVER = Applied(Engine.LLAMA_SERVER, 16384, 1, "f16", True, 512)
 CELL = 512
@@ -151,7 +150,7 @@ JSON = st.recursive(
 SUFFIXES = sorted({key.split(".", 1)[1] for info in SHOW.values() for key in info})
 
 
-@given(st.sampled_from(sorted(SHOW)), st.sampled_from(Engine), st.data())
+@given(st.sampled_from(sorted(SHOW)), st.sampled_from(GGUF_ENGINES), st.data())
 def test_damaged_metadata_never_raises(name, runner, data):
     info = dict(SHOW[name])
     foreign = [f"{info['general.architecture']}.{suffix}" for suffix in SUFFIXES]

@@ -3,7 +3,7 @@
 from ollama_exporter.metrics.family import Family, by_model, keyed, per_loaded, per_loaded_and, single
 from ollama_exporter.records.runner import Runner
 from ollama_exporter.records.snapshot import Snapshot
-from ollama_exporter.sizing.fit import context_steps
+from ollama_exporter.sizing.fit import context_steps, prompt_cache_growth
 from ollama_exporter.sizing.price import price
 
 
@@ -165,15 +165,22 @@ CACHE = [
         "gauge",
         "model_kv_cache_expected_bytes",
         "KV cache and recurrent state, computed from the metadata and the applied settings.",
-        lambda m: m.price and m.price.cache,
+        lambda m: m.expected_cache,
         sum,
     ),
     per_loaded(
         "gauge",
         "model_kv_cache_exact",
-        "Whether the expected size is exact, rather than resting on an old version or on assumed settings.",
+        "Whether the expected size is exact, by known rules and settings and with no log against it.",
         lambda m: m.price and not m.price.doubt,
         min,
+    ),
+    per_loaded(
+        "gauge",
+        "model_kv_cache_mispredicted",
+        "Whether the logged cache differs from an expected size that should have been exact.",
+        lambda m: m.mispredicted,
+        max,
     ),
     per_loaded_and(
         "model_kv_cache_allocated_bytes",
@@ -198,13 +205,13 @@ CACHE = [
     per_loaded(
         "gauge",
         "model_context_fit_tokens",
-        "Largest context that fits now with 1 GiB to spare. With a GPU, without spilling to the CPU.",
+        "Largest context that fits now and leaves the reserve. With a GPU, without spilling to the CPU.",
         lambda m: m.fit,
     ),
     per_loaded_and(
         "model_projected_bytes",
         "context",
-        "Weights, cache, buffers and overhead that the model would take at this context.",
+        "Weights, cache, checkpoints, buffers and overhead that the model would take at this context.",
         _projections,
     ),
 ]
@@ -263,6 +270,13 @@ RUNNER = [
         lambda m: m.prompt_cache_limit,
         sum,
     ),
+    per_loaded(
+        "gauge",
+        "runner_prompt_cache_growth_bytes",
+        "What the prompt cache would add by doubling, up to its ceiling.",
+        prompt_cache_growth,
+        sum,
+    ),
     per_loaded_and(
         "runner_gpu_memory_bytes",
         "gpu",
@@ -290,6 +304,12 @@ MEMORY = [
         "memory_available_bytes",
         "Memory left under the tighter of host and cgroup. Page cache counts as available.",
         lambda s: s.memory and s.memory.available,
+    ),
+    single(
+        "gauge",
+        "memory_reserve_bytes",
+        "Memory that a fit leaves available: --memory.reserve, or else a share of the limit up to 1 GiB.",
+        lambda s: s.memory and s.reserve,
     ),
     single(
         "counter",

@@ -18,7 +18,7 @@ class Rules:
     engine: Version = NEVER  # runs it on its own engine
     flash: Version = NEVER  # turns flash attention on unasked
     no_flash: Version = NEVER  # refuses flash attention
-    one_slot: Version = NEVER  # ignores OLLAMA_NUM_PARALLEL
+    one_slot: Version = NEVER  # ignores OLLAMA_NUM_PARALLEL, until 0.40.15
     raised: Version = NEVER  # raises the context to 8192
 
     engine_optional: bool = False  # OLLAMA_NEW_ENGINE moves it to Ollama's engine
@@ -31,6 +31,7 @@ class Rules:
     window: int = 0  # when the metadata gives none
     window_depth: int | None = None  # only the model with this many layers has windows
 
+    hybrid: bool = False  # some layers are recurrent
     attention_interval: int | None = None  # when the metadata gives no full_attention_interval
     state_beside_attention: bool = False  # every layer has both
     early_state_in_cache_type: bool = False  # before 0.17.1 the engine keeps one copy, and not as f32
@@ -69,23 +70,29 @@ _ROWS = {
     "gptoss": Rules(engine=(0, 11, 0), flash=(0, 11, 8), raised=(0, 11, 0), period=2, engine_memory=4096),
     "grok": Rules(no_flash=ALWAYS),
     "laguna": Rules(engine=(0, 22, 0), window=512),
-    "lfm2": Rules(engine=(0, 14, 3), flash=(0, 14, 3), one_slot=(0, 15, 5), early_state_in_cache_type=True),
-    "lfm2moe": Rules(engine=(0, 17, 1), flash=(0, 17, 1), one_slot=(0, 15, 5)),
+    "lfm2": Rules(
+        engine=(0, 14, 3), flash=(0, 14, 3), one_slot=(0, 15, 5), early_state_in_cache_type=True, hybrid=True
+    ),
+    "lfm2moe": Rules(engine=(0, 17, 1), flash=(0, 17, 1), one_slot=(0, 15, 5), hybrid=True),
     "llama qwen2": Rules(engine_optional=True, period=1),
     "llama4": Rules(engine=(0, 6, 7), period=4, window=8192, engine_memory=_WHOLE_CONTEXT),
     "mistral3": Rules(engine=(0, 6, 5), flash=(0, 13, 2), period=1),
     "mllama": Rules(engine=(0, 7, 0), one_slot=ALWAYS),
-    "nemotron_h nemotron_h_moe": Rules(engine=(0, 17, 1), flash=(0, 17, 1), one_slot=(0, 17, 1)),
-    "nemotron_h_omni": Rules(engine=(0, 22, 0), flash=(0, 22, 0), one_slot=(0, 22, 0)),
+    "nemotron_h nemotron_h_moe": Rules(engine=(0, 17, 1), flash=(0, 17, 1), one_slot=(0, 17, 1), hybrid=True),
+    "nemotron_h_omni": Rules(engine=(0, 22, 0), flash=(0, 22, 0), one_slot=(0, 22, 0), hybrid=True),
     "nomic-bert": Rules(engine=(0, 13, 1), encoder=True),
     "nomic-bert-moe": Rules(engine_optional=True, encoder=True),
     "olmo3": Rules(engine=(0, 13, 4), flash=(0, 13, 4), period=4),
     "phi3 phimoe qwen2moe qwen2vl starcoder2": Rules(period=1),
     "qwen25vl": Rules(engine=(0, 7, 0), period=1),
     "qwen3": Rules(engine=(0, 12, 0), flash=(0, 12, 4), period=1),
-    "qwen35 qwen35moe": Rules(engine=(0, 17, 1), flash=(0, 17, 1), one_slot=(0, 17, 1), attention_interval=4),
+    "qwen35 qwen35moe": Rules(
+        engine=(0, 17, 1), flash=(0, 17, 1), one_slot=(0, 17, 1), attention_interval=4, hybrid=True
+    ),
     "qwen3moe": Rules(engine=(0, 12, 2), flash=(0, 12, 4), period=1),
-    "qwen3next": Rules(engine=(0, 15, 5), flash=(0, 15, 5), one_slot=(0, 15, 5), attention_interval=4),
+    "qwen3next": Rules(
+        engine=(0, 15, 5), flash=(0, 15, 5), one_slot=(0, 15, 5), attention_interval=4, hybrid=True
+    ),
     "qwen3vl qwen3vlmoe": Rules(engine=(0, 12, 7), flash=(0, 12, 8), one_slot=(0, 12, 7), raised=(0, 12, 7)),
     "smallthinker": Rules(period=4, full_first=True),
 }

@@ -2,7 +2,7 @@
 
 from ollama_exporter.records.model import Model
 from ollama_exporter.records.settings import Applied, Engine
-from ollama_exporter.records.versions import Version
+from ollama_exporter.records.versions import NEWEST, NEWEST_KNOWN, Version
 from ollama_exporter.sizing.architectures import rules_of
 from ollama_exporter.sizing.settings import BLOCK, BLOCK_BYTES
 
@@ -42,6 +42,11 @@ def token_bytes(model: Model, version: Version, applied: Applied) -> int:
     return _streams(model, applied) * _stored(elements, applied)
 
 
+def window_cell_bytes(model: Model, applied: Applied) -> int:
+    """What one token takes in the sliding-window layers."""
+    return _stored(sum(width for width, windowed in _widths(model, applied) if windowed), applied)
+
+
 def inexact_reason(model: Model, version: Version, applied: Applied) -> str | None:
     """Why the cache's size is only an estimate, or None when it is exact."""
     if model.unsizable or model.layers.doubt:
@@ -53,7 +58,13 @@ def inexact_reason(model: Model, version: Version, applied: Applied) -> str | No
         return "the cache type is unknown, and counts as f16"
     if version < _EXACT_FROM and applied.engine is not Engine.LLAMA_SERVER:
         return "Ollama before 0.13.2 pads the cache differently"
-    return None
+    return unknown_version(version)
+
+
+def unknown_version(version: Version) -> str | None:
+    if not NEWEST_KNOWN < version < NEWEST:
+        return None
+    return f"this Ollama is newer than {'.'.join(map(str, NEWEST_KNOWN))}, the newest whose rules are known"
 
 
 def is_exact(model: Model, version: Version, applied: Applied) -> bool:
@@ -68,6 +79,9 @@ def cells(model: Model, applied: Applied) -> tuple[int, int]:
         step = PADDING if rules_of(model).engine_pads else 1
         full = round_up(slots * context, step)
         return full, full if limit >= context else round_up(slots * limit + applied.batch, step)
+    if model.decision:
+        full = round_up(context, PADDING)
+        return full, round_up(min(full, slots * model.layers.window + applied.batch), PADDING)
     per_slot = round_up(round_up(slots * context, PADDING) // slots, PADDING)
     return _streams(model, applied) * per_slot, slots * round_up(min(per_slot, limit), PADDING)
 
@@ -80,6 +94,8 @@ def _window_limit(model: Model, applied: Applied) -> int:
 
 
 def _streams(model: Model, applied: Applied) -> int:
+    if model.decision:
+        return 1
     # The bundled llama.cpp gives each slot of a hybrid model the context of all slots.
     oversized = applied.engine is Engine.LLAMA_CPP and model.layers.state
     return applied.parallel**2 if oversized else applied.parallel

@@ -1,22 +1,22 @@
 """The memory that a runner needs beside its weights and cache. An estimate: see docs/sizing.md."""
 
 from ollama_exporter.records.model import Model
+from ollama_exporter.records.price import Setup
 from ollama_exporter.records.settings import Applied, Engine
 from ollama_exporter.records.units import MIB
-from ollama_exporter.records.versions import Version
-from ollama_exporter.sizing.cache import cells, kv_cache_bytes
+from ollama_exporter.sizing.cache import cells
 from ollama_exporter.sizing.settings import UNQUANTISED
 
 _F16, _F32 = 2, 4
-_PROCESS = {Engine.OLLAMA: 96 * MIB, Engine.LLAMA_CPP: 96 * MIB, Engine.LLAMA_SERVER: 64 * MIB}
+PROCESS = {Engine.OLLAMA: 96 * MIB, Engine.LLAMA_CPP: 96 * MIB, Engine.LLAMA_SERVER: 64 * MIB}
 _MASK = _F32 + _F16  # built as f32, then converted
 
 
-def total_bytes(model: Model, version: Version, applied: Applied, weights: int) -> int:
-    """Weights, caches, compute buffers and the runner process itself."""
-    draft = cells(model, applied)[0] * model.layers.draft_width * _F16 if applied.draft else 0
-    working = compute_bytes(model, applied) + _PROCESS[applied.engine]
-    return weights + kv_cache_bytes(model, version, applied) + draft + working
+def working_bytes(setup: Setup, applied: Applied) -> int:
+    """The compute buffers. A draft has its own, and a cache."""
+    model, compute = setup.model, compute_bytes(setup.model, applied)
+    draft_cell = setup.draft_cell or (model.layers.draft_width * _F16 if applied.draft else 0)
+    return compute + (compute + cells(model, applied)[0] * draft_cell if draft_cell else 0)
 
 
 def compute_bytes(model: Model, applied: Applied) -> int:
@@ -30,7 +30,14 @@ def compute_bytes(model: Model, applied: Applied) -> int:
     if applied.engine is Engine.LLAMA_CPP and not model.layers.encoder:
         # The other runners keep logits only for the last token of each slot.
         per_token = max(per_token, (graph.vocabulary + 2 * graph.width) * _F32)
+    if applied.engine is Engine.LLAMA_SERVER and model.embedding:
+        per_token += _embedding_outputs(model)
     return batch * per_token + _unpacked_layer(model, applied)
+
+
+def _embedding_outputs(model: Model) -> int:
+    """Every token of an embedder's batch is an output, and gets logits in the graph and in a buffer."""
+    return (model.graph.width + (0 if model.layers.encoder else 2 * model.graph.vocabulary)) * _F32
 
 
 def _span(model: Model, applied: Applied) -> int:
@@ -40,7 +47,9 @@ def _span(model: Model, applied: Applied) -> int:
     if not model.layers.attention:
         return 0
     # Ollama's engine keeps all slots in one run of cells.
-    return cells(model, applied)[0] // (1 if applied.engine is Engine.OLLAMA else applied.parallel)
+    return cells(model, applied)[0] // (
+        1 if applied.engine is Engine.OLLAMA or model.decision else applied.parallel
+    )
 
 
 def _unpacked_layer(model: Model, applied: Applied) -> int:

@@ -25,6 +25,7 @@ BLOCK_BYTES = {
     "iq4_nl": 18,
 }
 UNQUANTISED = ("f32", "f16", "bf16")
+DEFAULT_CHECKPOINTS = 32  # for each slot
 
 _RAISES_BY_VRAM: Version = (0, 11, 4)
 _RAISES_VISION_CONTEXT: Version = (0, 11, 5)
@@ -35,6 +36,8 @@ _BATCH_BY_CELLS = ((32768, 2048), (4096, 1024), (0, 512))
 _DEFAULT_BATCH = 512
 _EMBEDDING_BATCH = 2048
 _SMALLEST_CONTEXT = 4
+_DECISION_SLOTS = 16
+_MOST_CHECKPOINTS = 1024  # that are priced
 
 
 def default_context(version: Version, total_vram: int | None) -> int | None:
@@ -54,32 +57,44 @@ def minimum_context(model: Model, version: Version, total_vram: int | None) -> i
     return 2048 if model.vision and version >= _RAISES_VISION_CONTEXT else _SMALLEST_CONTEXT
 
 
-def apply(model: Model, version: Version, requested: Requested, engine: Engine | None = None) -> Applied:
-    """Pass `engine` when it was observed. Raise the context by `minimum_context` if VRAM is known."""
+def apply(
+    model: Model,
+    version: Version,
+    requested: Requested,
+    engine: Engine | None = None,
+    *,
+    gpu_flash: bool = True,
+    one_slot: bool | None = None,
+) -> Applied:
+    """`engine` and `one_slot` are as observed. Raise the context by `minimum_context` if VRAM is known."""
     engine = engine or _engine(model, version, requested)
     context = max(requested.context, minimum_context(model, version, None))
     if model.trained_context and version >= versions.CLAMPS_CONTEXT:
         context = min(context, model.trained_context)
-    one_slot = model.embedding or version >= rules_of(model).one_slot
-    parallel = 1 if one_slot else max(requested.parallel or 1, 1)
+    if one_slot is None:
+        one_slot = model.embedding or rules_of(model).one_slot <= version < versions.NO_ONE_SLOT_ARCHITECTURES
+    parallel = _DECISION_SLOTS if model.decision else 1 if one_slot else max(requested.parallel or 1, 1)
     batch = max(requested.batch or 0, 0)
     cache_type = (requested.kv_cache_type or "").strip().lower() or "f16"
 
     if engine is Engine.LLAMA_SERVER:
-        batch = batch or _automatic_batch(model, context, parallel)
+        batch = batch or _automatic_batch(model, context, 1 if model.decision else parallel)
+        batch = min(batch, context) if model.embedding else batch
         draft = max(requested.draft, 0) if model.layers.draft_width else 0
-        return Applied(
-            engine, context, parallel, cache_type, requested.flash_attention is not False, batch, draft
-        )
+        flash = gpu_flash and requested.flash_attention is not False
+        checkpoints = DEFAULT_CHECKPOINTS if requested.checkpoints is None else requested.checkpoints
+        checkpoints = 0 if model.embedding else min(checkpoints, _MOST_CHECKPOINTS)
+        return Applied(engine, context, parallel, cache_type, flash, batch, draft, checkpoints)
 
     wanted = (
         version >= rules_of(model).flash if requested.flash_attention is None else requested.flash_attention
     )
-    flash = wanted and _allows_flash_attention(model, version)
+    flash = wanted and gpu_flash and _allows_flash_attention(model, version)
     # Left to decide, llama.cpp turns it on, but by then Ollama has dropped a quantised type.
     automatic = (
         engine is Engine.LLAMA_CPP
         and requested.flash_attention is None
+        and gpu_flash
         and version >= _AUTOMATIC_FLASH_ATTENTION
     )
     if automatic or not flash or cache_type not in CACHE_TYPES:
@@ -89,7 +104,7 @@ def apply(model: Model, version: Version, requested: Requested, engine: Engine |
     )
 
 
-def load_fails(model: Model, applied: Applied) -> str | None:
+def load_fails(model: Model, applied: Applied, gpu_flash: bool = True) -> str | None:
     """Why the runner would refuse these settings. Only llama-server gets them unchecked."""
     if applied.engine is not Engine.LLAMA_SERVER or applied.kv_cache_type in UNQUANTISED:
         return None
@@ -97,6 +112,8 @@ def load_fails(model: Model, applied: Applied) -> str | None:
         return "llama-server does not know this cache type; set OLLAMA_KV_CACHE_TYPE to f16, q8_0 or q4_0"
     if model.layers.attention and any(length % BLOCK for length in model.head_lengths):
         return f"a {applied.kv_cache_type} cache needs a head size that is a multiple of {BLOCK}; use f16"
+    if not gpu_flash:
+        return f"a {applied.kv_cache_type} cache needs flash attention, which this GPU lacks; use f16"
     if not applied.flash_attention:
         return (
             f"a {applied.kv_cache_type} cache needs flash attention; unset OLLAMA_FLASH_ATTENTION or use f16"

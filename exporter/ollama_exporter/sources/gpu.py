@@ -74,8 +74,12 @@ def _nvidia_gpu(nvml: Any, index: int) -> Gpu | None:
         for process in nvml.nvmlDeviceGetComputeRunningProcesses(handle):
             if process.usedGpuMemory is not None:
                 processes[process.pid] += process.usedGpuMemory
+    pci = None
+    with contextlib.suppress(nvml.NVMLError):
+        address = nvml.nvmlDeviceGetPciInfo(handle)
+        pci = f"{address.domain:04x}:{address.bus:02x}:{address.device:02x}.0"
     uuid = nvml.nvmlDeviceGetUUID(handle)
-    return Gpu(f"nvidia{index}", memory.total, memory.used, MappingProxyType(dict(processes)), uuid)
+    return Gpu(f"nvidia{index}", memory.total, memory.used, MappingProxyType(dict(processes)), uuid, pci=pci)
 
 
 def _amd_gpu(name: str, device: Path) -> Gpu | None:
@@ -84,7 +88,7 @@ def _amd_gpu(name: str, device: Path) -> Gpu | None:
         return None
     serial = _text(device / "unique_id")
     uuid = f"GPU-{serial}" if serial.strip("0") else None
-    return Gpu(name, int(total), int(used), uuid=uuid, integrated=not _is_discrete(device))
+    return Gpu(name, int(total), int(used), uuid=uuid, integrated=not _is_discrete(device), pci=device.name)
 
 
 def _is_discrete(device: Path) -> bool:

@@ -1,21 +1,31 @@
-"""Adds room and prices to a snapshot. Settings come from a runner, then from the server, then defaults."""
+"""Adds room and prices to a snapshot."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
-from ollama_exporter.records.price import Room, Setup
+from ollama_exporter.records.price import Room
 from ollama_exporter.records.readings import Installed
-from ollama_exporter.records.runner import Runner, RunnerFacts
-from ollama_exporter.records.settings import Applied
+from ollama_exporter.records.runner import Runner
+from ollama_exporter.records.settings import Engine
 from ollama_exporter.records.snapshot import Server, Snapshot
-from ollama_exporter.sizing.price import largest_fit, price_as, setup_for
-from ollama_exporter.sizing.settings import apply, configured_context
+from ollama_exporter.sizing.cache import inexact_reason
+from ollama_exporter.sizing.fit import reserve_for
+from ollama_exporter.sizing.price import in_room, largest_fit, price_as, setup_for
+from ollama_exporter.sizing.runners import agrees, applied_to, setup_of
+from ollama_exporter.sizing.settings import configured_context
+from ollama_exporter.tracker.log_pricing import with_logged_prices
 from ollama_exporter.tracker.room import room_for
 
 
 def with_prices(snapshot: Snapshot, reserve: int | None = None) -> Snapshot:
+    """`reserve` is the operator's choice, if there is one."""
+    if snapshot.now is None:
+        return with_logged_prices(snapshot, reserve)
+    if reserve is None:
+        memory = snapshot.memory
+        reserve = reserve_for(memory.limit, memory.limited_by_cgroup) if memory else reserve_for(None)
+    snapshot = snapshot._replace(reserve=reserve)
     server, installed = snapshot.server, {model.name: model for model in snapshot.installed}
-    room = room_for(snapshot, None)
+    room = room_for(snapshot)
     loaded = tuple(
         _priced(_configured(runner, server, installed), server, installed, room_for(snapshot, runner))
         for runner in snapshot.loaded
@@ -26,13 +36,20 @@ def with_prices(snapshot: Snapshot, reserve: int | None = None) -> Snapshot:
         _priced(runner, server, installed, room) if last.get(runner.name) is runner else runner
         for runner in snapshot.history.runners
     )
-    return snapshot._replace(loaded=loaded, room=room, history=snapshot.history._replace(runners=past))
+    return snapshot._replace(
+        loaded=loaded,
+        room=room,
+        whole_room=room_for(snapshot, *snapshot.loaded),
+        history=snapshot.history._replace(runners=past),
+    )
 
 
 def _configured(runner: Runner, server: Server, installed: Mapping[str, Installed]) -> Runner:
     # Once a model is created anew, what Ollama shows under its name is no longer what is loaded.
     on_disk = installed.get(runner.label)
-    if not runner.info or (on_disk and runner.ps and on_disk.digest != runner.ps.digest):
+    if not runner.info or (on_disk and runner.ps and not on_disk.holds(runner.ps.digest)):
+        return runner
+    if runner.facts.engine is Engine.MLX:  # Its context is only advisory.
         return runner
     configured = configured_context(runner.info, server)
     if configured and runner.facts.context_reduced and runner.context:
@@ -45,11 +62,15 @@ def _priced(runner: Runner, server: Server, installed: Mapping[str, Installed], 
     runner = runner._replace(
         room=room, parallel_forced=facts.parallel_forced or (False if settings else None)
     )
+    if facts.engine is Engine.MLX:
+        return runner._replace(unsized="it runs on MLX, whose cache grows with use")
     if not info:
         return runner._replace(unsized="its metadata could not be read")
+    if info.model.embedding:  # Its runner announces a prompt cache, and never uses it.
+        runner = runner._replace(prompt_cache=None, prompt_cache_limit=None)
     if not facts.context:
         return runner._replace(unsized=info.model.unsizable or "its context is not known")
-    applied = _applied(facts, facts.context, setup_for(info, server, 0))
+    applied = applied_to(facts, facts.context, setup_for(info, server, 0))
     runner = runner._replace(applied=applied, unsized=info.model.unsizable)
     if settings and runner.ps and not info.model.embedding:
         ignored = settings.kv_cache_type if applied.kv_cache_type == "f16" != settings.kv_cache_type else None
@@ -59,25 +80,24 @@ def _priced(runner: Runner, server: Server, installed: Mapping[str, Installed], 
         )
     if runner.unsized:
         return runner
-    # A runner can hold tied embeddings twice, and its log leaves out a projector.
-    on_disk = installed[runner.label].size if runner.label in installed else None
-    setup = setup_for(info, server, max(on_disk or 0, sum(runner.weights.values())), applied)
-    cost = price_as(setup, applied)
+    setup = setup_of(runner, info, server, _weights(runner, installed.get(runner.label)), applied)
+    doubt = None
     if not settings and not (facts.parallel and facts.kv_cache_type):
-        cost = cost._replace(doubt="the server's settings could not be seen")
+        doubt = "the server's settings could not be seen"
     elif facts.has_draft and not facts.draft_tokens:
-        cost = cost._replace(doubt="the size of its draft is not known")
-    return runner._replace(setup=setup, price=cost, fit=largest_fit(setup, room))
-
-
-def _applied(facts: RunnerFacts, context: int, setup: Setup) -> Applied:
-    assumed = apply(setup.model, setup.version, replace(setup.requested, context=context), facts.engine)
-    return replace(
-        assumed,
-        context=context,
-        parallel=facts.parallel or assumed.parallel,
-        batch=facts.batch or assumed.batch,
-        draft=facts.draft_tokens or assumed.draft,
-        kv_cache_type=facts.kv_cache_type or assumed.kv_cache_type,
-        flash_attention=assumed.flash_attention if facts.flash_attention is None else facts.flash_attention,
+        doubt = "the size of its draft is not known"
+    sure = not doubt and not inexact_reason(setup.model, setup.version, applied)
+    cost = in_room(setup, price_as(setup, applied), room)
+    return runner._replace(
+        setup=setup,
+        price=cost._replace(doubt=doubt or cost.doubt),
+        fit=largest_fit(setup, room),
+        mispredicted=sure and not agrees(runner, setup, applied) if runner.cache else None,
     )
+
+
+def _weights(runner: Runner, on_disk: Installed | None) -> int:
+    """A runner can hold tied embeddings twice, and its log leaves out a projector."""
+    logged = sum(runner.weights.values())
+    is_another_file = on_disk and runner.ps and on_disk.digest != runner.ps.digest
+    return logged if logged and is_another_file else max((on_disk and on_disk.size) or 0, logged)

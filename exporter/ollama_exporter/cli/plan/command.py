@@ -14,7 +14,7 @@ from ollama_exporter.sizing.settings import configured_context
 
 
 def run(arguments: argparse.Namespace, target: Target) -> int:
-    inputs = read_inputs(monitor_for(target), arguments.model, arguments.memory)
+    inputs = read_inputs(monitor_for(target), arguments.model, arguments.memory, target.reserve)
     question = Question(
         arguments.context,
         arguments.kv_cache_type,
@@ -53,6 +53,8 @@ def document(plan: Plan) -> dict[str, Any]:
         "weights_bytes": inputs.setup.weights or None,
         "budget_bytes": inputs.room.size if inputs.room else None,
         "on_gpu": inputs.room.on_gpu if inputs.room else None,
+        "ram_budget_bytes": inputs.room.ram if inputs.room else None,
+        "reserve_bytes": inputs.reserve,
         # JSON has no infinity, and -1 is how LLAMA_ARG_CACHE_RAM spells it.
         "prompt_cache_limit_bytes": cache and (-1 if math.isinf(cache.limit) else int(cache.limit)),
         "assumed": notes.assumed(plan),
@@ -68,6 +70,9 @@ def _row(plan: Plan, row: Price) -> dict[str, Any]:
         "kv_cache_bytes": None if row.failure else row.cache,
         "total_bytes": None if row.failure else row.total,
         "fits": row.fits,
+        "checkpoint_bytes": None if row.failure else row.checkpoints,
+        "gpu_bytes": None if row.gpu_share is None else row.gpu,
+        "gpu_share": None if row.gpu_share is None else round(row.gpu_share, 3),
         "requested_context": row.requested.context,
         "requested_kv_cache_type": row.requested.kv_cache_type,
         "parallel": row.applied.parallel,

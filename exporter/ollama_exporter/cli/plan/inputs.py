@@ -14,8 +14,9 @@ from ollama_exporter.records.readings import Installed, ModelInfo
 from ollama_exporter.records.runner import Runner
 from ollama_exporter.records.settings import Engine
 from ollama_exporter.records.snapshot import Server, Snapshot
-from ollama_exporter.sizing.fit import SYSTEM_RESERVE
+from ollama_exporter.sizing.fit import reserve_for
 from ollama_exporter.sizing.price import setup_for
+from ollama_exporter.sizing.runners import as_shown_by
 
 _SETTINGS = ("parallel", "kv_cache_type", "flash_attention")
 _SUGGESTIONS = 5
@@ -30,6 +31,7 @@ class Inputs(NamedTuple):
     loaded: Runner | None  # under this name, or under another with the same weights
     room: Room | None
     memory: int | None  # another machine's RAM
+    reserve: int
     snapshot: Snapshot
 
     @property
@@ -44,7 +46,8 @@ def monitor_for(target: Target) -> Monitor:
     return Monitor(target._replace(collectors=target.collectors - {"kernel"}))
 
 
-def read_inputs(monitor: Monitor, name: str, memory: int | None = None) -> Inputs:
+def read_inputs(monitor: Monitor, name: str, memory: int | None = None, reserve: int | None = None) -> Inputs:
+    """`memory` is another machine's RAM, and `reserve` what the operator would leave free of it."""
     monitor.read_settings()
     snapshot = monitor.tracker.snapshot()
     problems = {state.source: state.problem for state in snapshot.sources}
@@ -60,15 +63,16 @@ def read_inputs(monitor: Monitor, name: str, memory: int | None = None) -> Input
         shown = _settings_of_runners(snapshot.loaded)
         server = server._replace(settings=shown)
         unseen = tuple(setting for setting in _SETTINGS if getattr(shown, setting) is None)
-    if memory is not None:
-        server, room = (
-            server._replace(total_vram=0, devices=()),
-            Room(max(memory - SYSTEM_RESERVE, 0), on_gpu=False),
-        )
+    if memory is None:
+        reserve = snapshot.reserve
+    else:
+        reserve = reserve_for(memory) if reserve is None else reserve
+        server, room = server._replace(total_vram=0, devices=()), Room(max(memory - reserve, 0), on_gpu=False)
     weights = max(installed.size or 0, (loaded and loaded.weights_bytes) or 0)
-    return Inputs(
-        installed.name, info, setup_for(info, server, weights), server, unseen, loaded, room, memory, snapshot
-    )
+    setup = setup_for(info, server, weights)
+    if loaded and loaded.setup:
+        setup = as_shown_by(loaded.setup, setup)
+    return Inputs(installed.name, info, setup, server, unseen, loaded, room, memory, reserve, snapshot)
 
 
 def runner_of(name: str, info: ModelInfo, snapshot: Snapshot) -> Runner | None:
@@ -107,6 +111,8 @@ def _settings_of_runners(models: Sequence[Runner]) -> ServerSettings:
     settings = ServerSettings()
     for model in models:
         facts = model.facts
+        if facts.engine is Engine.MLX or (model.info and model.info.model.decision):
+            continue
         if facts.parallel and facts.parallel > 1:
             settings = settings._replace(parallel=facts.parallel)
         if facts.engine is Engine.LLAMA_SERVER and facts.kv_cache_type:

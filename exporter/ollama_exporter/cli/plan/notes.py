@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from ollama_exporter.cli.plan.inputs import Inputs
 from ollama_exporter.cli.plan.table import Column, Plan, applied, make_row, works
+from ollama_exporter.records.model import Model
 from ollama_exporter.records.price import Price
 from ollama_exporter.records.settings import Engine, Requested
 from ollama_exporter.records.units import KIB, MIB, format_bytes, format_tokens
-from ollama_exporter.sizing.fit import DEFAULT_PROMPT_CACHE, SYSTEM_RESERVE, safe_prompt_cache_mib
+from ollama_exporter.sizing.cache import unknown_version
+from ollama_exporter.sizing.fit import DEFAULT_PROMPT_CACHE, safe_prompt_cache_mib
 from ollama_exporter.sizing.price import has_automatic_batch
 
 _DEFAULTS = {
@@ -60,20 +62,25 @@ def variables(plan: Plan, requested: Requested) -> dict[str, str]:
 
 def prompt_cache(inputs: Inputs, row: Price) -> PromptCache | None:
     """llama-server's store of earlier prompts, which grows in host memory after the load."""
-    if row.applied.engine is not Engine.LLAMA_SERVER or inputs.info.model.embedding or row.failure:
+    if (
+        row.applied.engine is not Engine.LLAMA_SERVER
+        or _has_no_prompt_cache(inputs.info.model)
+        or row.failure
+    ):
         return None
     snapshot, room, own = inputs.snapshot, inputs.room, inputs.loaded
-    seen = (inputs.settings.prompt_cache_limit, *(model.prompt_cache_limit for model in snapshot.loaded))
+    caching = [each for each in snapshot.loaded if not (each.info and _has_no_prompt_cache(each.info.model))]
+    seen = (inputs.settings.prompt_cache_limit, *(each.prompt_cache_limit for each in caching))
     limit = next((limit for limit in seen if limit is not None), DEFAULT_PROMPT_CACHE)
-    others = [] if inputs.memory else [model for model in snapshot.loaded if model is not own]
-    if room and not room.on_gpu:
-        available = room.size + SYSTEM_RESERVE - row.total
-    elif room and snapshot.memory:
-        available = snapshot.memory.available + ((own and own.prompt_cache) or 0)
-    else:
+    others = [] if inputs.memory else [each for each in caching if each is not own]
+    if not room or (left := room.after(row).ram) is None:
         return PromptCache(limit, None)
     held = sum(model.prompt_cache or 0 for model in others)
-    return PromptCache(limit, safe_prompt_cache_mib(available, held, len(others) + 1))
+    return PromptCache(limit, safe_prompt_cache_mib(left, held, len(others) + 1, reserve=0))
+
+
+def _has_no_prompt_cache(model: Model) -> bool:
+    return model.embedding or model.decision
 
 
 def assumed(plan: Plan) -> list[str]:
@@ -94,6 +101,8 @@ def notes(plan: Plan) -> list[str]:
         *_on_contexts(plan, plan.main),
         *_on_cache_types(plan),
         *_on_slots_and_batch(plan, plan.main),
+        *_on_gpu(plan, plan.main),
+        *_on_checkpoints(plan, plan.main),
         *_on_prompt_cache(plan),
         *_on_what_is_unknown(plan),
     )
@@ -118,6 +127,8 @@ def _on_cache_types(plan: Plan) -> Iterator[str]:
     def remedy(requested: Requested) -> str:
         if works(inputs, replace(requested, flash_attention=True)):
             return "Set OLLAMA_FLASH_ATTENTION=1; --flash-attention on plans for that."
+        if not inputs.setup.gpu_flash:
+            return "A quantised cache needs flash attention, which this GPU lacks."
         return "No setting changes that for this model on this version."
 
     for column in plan.columns:
@@ -143,7 +154,9 @@ def _on_cache_types(plan: Plan) -> Iterator[str]:
 
 
 def _on_slots_and_batch(plan: Plan, main: Column) -> Iterator[str]:
-    if (main.requested.parallel or 1) > main.applied.parallel:
+    if plan.inputs.info.model.decision:
+        yield f"This decision model has {main.applied.parallel} slots that share one context."
+    elif (main.requested.parallel or 1) > main.applied.parallel:
         yield (
             f"Ollama gives this model 1 slot, not {main.requested.parallel}, whatever OLLAMA_NUM_PARALLEL "
             "says. To serve requests side by side, run a second server."
@@ -156,6 +169,31 @@ def _on_slots_and_batch(plan: Plan, main: Column) -> Iterator[str]:
         yield (
             "Ollama lowers its batch as the GPU fills, which shrinks buffers and sliding-window caches. "
             "Each row has the largest batch that fits; --batch plans for a fixed num_batch."
+        )
+
+
+def _on_gpu(plan: Plan, main: Column) -> Iterator[str]:
+    room = plan.inputs.room
+    if (
+        not (row := next((row for row in main.rows if row.fits is False and not row.failure), None))
+        or not room
+    ):
+        return
+    context = format_tokens(row.applied.context)
+    if row.gpu_share is not None and row.gpu_share < 1:
+        share = math.floor(100 * row.gpu_share)
+        yield f"At {context}, about {share}% of the model would be on the GPU, and the rest on the CPU."
+    elif room.on_gpu and room.host is not None:
+        needed, left = format_bytes(row.total if room.shared else row.host), format_bytes(room.host)
+        yield f"At {context} the GPU has room, but the runner needs {needed} of RAM and has {left}."
+
+
+def _on_checkpoints(plan: Plan, main: Column) -> Iterator[str]:
+    row = next((row for row in main.rows if row.fits is False), main.rows[-1])
+    if row.checkpoints and not row.failure:
+        yield (
+            f"The total at {format_tokens(row.applied.context)} includes {format_bytes(row.checkpoints)} of "
+            "context checkpoints, which a chat adds in RAM. LLAMA_ARG_CTX_CHECKPOINTS caps their number."
         )
 
 
@@ -180,6 +218,8 @@ def _on_what_is_unknown(plan: Plan) -> Iterator[str]:
     inputs = plan.inputs
     if plan.doubt:
         yield f"The cache sizes are estimates: {plan.doubt}."
+    if (newer := unknown_version(inputs.setup.version)) and newer != plan.doubt:
+        yield f"The figures may be out of date: {newer}."
     if not inputs.setup.weights:
         yield "Ollama does not give the size of the weights, so the totals leave them out."
     if not inputs.info.model.trained_context:
