@@ -60,6 +60,9 @@ class Library:
     def DeviceGetMemoryInfo(self, handle, memory):
         memory._obj.total, memory._obj.used = 24 * GIB, 6 * GIB
 
+    def DeviceGetPciInfo(self, handle, address):
+        address._obj.bus = 0x3F
+
     def DeviceGetUUID(self, handle, text, size):
         text.value = UUID.encode()
 

@@ -71,7 +71,7 @@ def _refuse_what_does_not_fit(inputs: Inputs, results: Sequence[Measurement]) ->
         if row and inputs.room and not row.fits:
             raise UserError(
                 f"a context of {format_tokens(row.applied.context)} does not fit: it needs "
-                f"{format_bytes(row.total)}, and there is room for {format_bytes(inputs.room.size)}; "
+                f"{format_bytes(row.total)}, which is {format_bytes(inputs.room.shortfall(row))} too much; "
                 f"`{commands.plan(inputs.name)}` shows what fits, and --force loads it anyway"
             )
 
