@@ -19,6 +19,7 @@ SHOW_PLAIN = json.loads((DATA / "show-plain.json").read_text())
 MODELS = {name: read_model(info) for name, info in SHOW.items()}
 
 ENGINES = (0, 24, 0)  # the last release with Ollama's own engine and the bundled llama.cpp
+GGUF_ENGINES = [engine for engine in Engine if engine is not Engine.MLX]
 
 
 @dataclass

@@ -11,9 +11,8 @@ from ollama_exporter.sizing.cache import kv_cache_bytes, recurrent_bytes, token_
 from ollama_exporter.sizing.fit import SYSTEM_RESERVE, context_steps, largest_context, safe_prompt_cache_mib
 from ollama_exporter.sizing.model import read_model
 from ollama_exporter.sizing.settings import CACHE_TYPES, apply
-from tests.sizing.loads import ENGINES, MODELS, SHOW, total_bytes
+from tests.sizing.loads import ENGINES, GGUF_ENGINES, MODELS, SHOW, total_bytes
 
-GGUF_ENGINES = [engine for engine in Engine if engine is not Engine.MLX]
 PUBLISHED_LLAMA = read_model(SHOW["wide-llama-8b"] | {"llama.block_count": 32})
 
 

@@ -12,7 +12,7 @@ from ollama_exporter.records.versions import NEWEST
 from ollama_exporter.sizing.cache import inexact_reason, is_exact, kv_cache_bytes
 from ollama_exporter.sizing.model import needs_arrays, read_model
 from ollama_exporter.sizing.settings import apply
-from tests.sizing.loads import MODELS, SHOW, SHOW_PLAIN, metadata, total_bytes
+from tests.sizing.loads import GGUF_ENGINES, MODELS, SHOW, SHOW_PLAIN, metadata, total_bytes
 
 SERVER = Applied(Engine.LLAMA_SERVER, 16384, 1, "f16", True, 512)
 CELL = 512

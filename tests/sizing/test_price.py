@@ -114,7 +114,9 @@ def test_any_list_of_tensors_is_read(junk):
     assert read_model(metadata("llama"), tensors=tensors).host_weights >= 0
 
 
-@pytest.mark.parametrize(("compute", "flash"), [("5.2", False), ("7.2", False), ("6.1", True), ("12.0", True)])
+@pytest.mark.parametrize(
+    ("compute", "flash"), [("5.2", False), ("7.2", False), ("6.1", True), ("12.0", True)]
+)
 @pytest.mark.parametrize("version", ["0.24.0", "0.33.0"])
 def test_an_old_card_has_no_flash_attention_and_so_no_quantised_cache(version, compute, flash):
     card = DeviceFound("0", "cuda", False, 24 * GIB, 24 * GIB, compute=compute)

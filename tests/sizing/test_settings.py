@@ -68,7 +68,7 @@ def test_llama_server_batch(model, requested, batch):
 
 @pytest.mark.parametrize(("name", "slots"), [("qwen3.5-9b", 1), ("all-minilm", 1), ("granite4-h-tiny", 4)])
 def test_llama_server_slots(name, slots):
-    assert apply(MODELS[name], NEWEST, Requested(4096, parallel=4)).parallel == slots
+    assert apply(MODELS[name], (0, 33, 0), Requested(4096, parallel=4)).parallel == slots
 
 
 @pytest.mark.parametrize(

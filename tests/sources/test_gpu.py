@@ -110,7 +110,7 @@ def test_nvidia_without_pynvml_does_not_apply(nvidia, monkeypatch):
 
 
 def test_nvidia(nvidia, library):
-    expected = (Gpu("nvidia0", 24 * GIB, 6 * GIB, {4242: 5 * GIB}, UUID),)
+    expected = (Gpu("nvidia0", 24 * GIB, 6 * GIB, {4242: 5 * GIB}, UUID, pci="0000:3f:00.0"),)
     assert [nvidia.read(), nvidia.read()] == [expected, expected]
     assert library.started == 1
 
@@ -159,8 +159,8 @@ def test_amd_cards_in_bus_order(tmp_path):
     add_amd(tmp_path, "0000:0a:00.0", total=8 * GIB, board_info="type : cem")
     add_amd(tmp_path, "0000:03:00.0", board_info="type : cem", unique_id="00c0ffee00c0ffee")
     assert Gpus(tmp_path).read() == (
-        Gpu("amd0", 16 * GIB, MIB, uuid="GPU-00c0ffee00c0ffee"),
-        Gpu("amd1", 8 * GIB, MIB),
+        Gpu("amd0", 16 * GIB, MIB, uuid="GPU-00c0ffee00c0ffee", pci="0000:03:00.0"),
+        Gpu("amd1", 8 * GIB, MIB, pci="0000:0a:00.0"),
     )
 
 

@@ -44,8 +44,8 @@ OVERFLOW = "common_params_fit_impl:   - CUDA0 (A card): 41 layers (12 overflowin
         (weights("31/41", 10240, 7680), 2560, 0.75),
         ([FILE, *weights("31/41", 2560, 7680)], 2560, 0.75),
         (weights("11/41", 7680, 2560), 7680, 0.25),
-        ([FILE, *weights("41/41", 4096, 6144)], 4096, 1),
-        ([OVERFLOW, FILE, *weights("41/41", 10240, 6144)], 4096, 0.6),
+        ([FILE, "print_info: arch   = gemma4", *weights("41/41", 4096, 6144)], 4096, 1),
+        ([OVERFLOW, FILE, *weights("41/41", 10240, 7168)], 3072, 0.7),
     ],
     ids=["span", "span of no known file", "no span", "no span or file", "embeddings", "experts"],
 )
@@ -109,8 +109,8 @@ def test_the_log_wins_over_a_prediction_that_disagrees():
     rig = Rig()
     rig.log(lines.start(), [line.replace("  512.00", " 1024.00") for line in lines.load("a", 4096)])
     rig.poll({"a": 4096}, [runner("a", 4096)])
-    assert rig.value("ollama_model_kv_cache_expected_bytes", model="a") == 512 * MIB
-    assert rig.value("ollama_model_kv_cache_exact", model="a") == 0
-    assert rig.value("ollama_model_kv_cache_mispredicted", model="a") == 1
+    assert rig.value("model_kv_cache_expected_bytes", model="a") == 512 * MIB
+    assert rig.value("model_kv_cache_exact", model="a") == 0
+    assert rig.value("model_kv_cache_mispredicted", model="a") == 1
     assert price(rig.tracker.snapshot().loaded[0].setup, 8192).cache == 2 * GIB
     assert rig.findings("OllamaKVCacheLargerThanExpected")

@@ -75,7 +75,7 @@ def test_the_reserve_scales_with_the_limit(limit, in_cgroup, chosen, reserve):
     rig = Rig()
     rig.tracker, rig.memory = Tracker(UNIT, reserve=chosen), MemoryReading(limit, limit, in_cgroup, 0, 0, 0)
     rig.poll()
-    assert rig.value("ollama_memory_reserve_bytes") == reserve
+    assert rig.value("memory_reserve_bytes") == reserve
     assert rig.tracker.snapshot().room.size == limit - reserve
 
 
@@ -97,5 +97,5 @@ def test_an_embedder_has_no_prompt_cache():
     rig.install("e", info=SHOW["qwen3-embedding-0.6b"])
     rig.log(lines.start(), lines.load("e", 4096))
     rig.poll({"e": 4096}, [runner("e", 4096)])
-    assert rig.value("ollama_model_loaded", model="e") == 1
-    assert rig.value("ollama_runner_prompt_cache_limit_bytes", model="e") is None
+    assert rig.value("model_loaded", model="e") == 1
+    assert rig.value("runner_prompt_cache_limit_bytes", model="e") is None

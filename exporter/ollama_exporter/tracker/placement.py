@@ -18,7 +18,9 @@ from ollama_exporter.records.values import size as parse_size
 from ollama_exporter.tracker.bounded import frozen
 
 # Embeddings stay in RAM even when every layer is offloaded. More than this is not embeddings alone.
-_TOKEN_EMBEDDINGS, _PER_LAYER_EMBEDDINGS, _EMBEDDINGS_SHARE = 1.5 * GIB, 7 * GIB, 0.1
+_EMBEDDINGS_SIZE, _EMBEDDINGS_SHARE = 3.75 * GIB, 0.1
+_PER_LAYER_EMBEDDINGS = dict.fromkeys(("gemma3n", "gemma4"), 7 * GIB)  # unquantised
+_TOKEN_EMBEDDINGS = 1.5 * GIB
 _MAX_BUFFERS = 128
 _MAX_GPUS = 64
 
@@ -95,7 +97,9 @@ class Placement:
     def _only_embeddings(self, on_host: int, total: int, facts: RunnerFacts) -> bool:
         if facts.layers_offloaded != facts.layers_total or self._overflows:
             return False
-        tables = _PER_LAYER_EMBEDDINGS if facts.layers_total else _TOKEN_EMBEDDINGS
+        tables = _PER_LAYER_EMBEDDINGS.get(self._metadata.get("arch", ""), _EMBEDDINGS_SIZE)
+        if not facts.layers_total:  # Nothing says that the host has no layers.
+            tables = _TOKEN_EMBEDDINGS
         return on_host <= max(tables, _EMBEDDINGS_SHARE * total)
 
     def _weights(self, facts: RunnerFacts) -> dict[str, int]:

@@ -111,7 +111,7 @@ def _settings_of_runners(models: Sequence[Runner]) -> ServerSettings:
     settings = ServerSettings()
     for model in models:
         facts = model.facts
-        if facts.engine is Engine.MLX or (model.info and model.info.model.decision):
+        if facts.engine is Engine.MLX or facts.kv_unified:
             continue
         if facts.parallel and facts.parallel > 1:
             settings = settings._replace(parallel=facts.parallel)
