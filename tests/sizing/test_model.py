@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ollama_exporter.records.settings import Applied, Engine, Requested
 from ollama_exporter.records.versions import NEWEST
 from ollama_exporter.sizing.cache import inexact_reason, is_exact, kv_cache_bytes
+from ollama_exporter.sizing.compute import compute_bytes
 from ollama_exporter.sizing.model import needs_arrays, read_model
 from ollama_exporter.sizing.settings import apply
 from tests.sizing.loads import GGUF_ENGINES, MODELS, SHOW, SHOW_PLAIN, metadata, total_bytes
@@ -115,13 +116,13 @@ def test_unsizable_with_a_reason(info, reason):
     assert not is_exact(model, NEWEST, apply(model, NEWEST, Requested(4096)))
 
 
-def test_drafting_copies_the_state_and_adds_an_f16_cache_to_the_total():
+def test_drafting_copies_the_state_and_adds_an_f16_cache_and_buffers_to_the_total():
     info = metadata("new", **SSM, block_count=9, nextn_predict_layers=1, full_attention_interval=4)
     model = read_model(info)
     plain, drafting = (apply(model, NEWEST, Requested(16384, 1, "q8_0", draft=n)) for n in (0, 4))
     assert kv_cache_bytes(model, NEWEST, drafting) == 2 * FULL * 34 // 64 + 5 * 6 * STATE
     extra = total_bytes(model, NEWEST, drafting, 0) - total_bytes(model, NEWEST, plain, 0)
-    assert extra == FULL + 4 * 6 * STATE
+    assert extra == FULL + 4 * 6 * STATE + compute_bytes(model, drafting)
 
 
 @pytest.mark.parametrize("name", SHOW_PLAIN)
