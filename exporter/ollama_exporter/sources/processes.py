@@ -100,7 +100,8 @@ class Processes:
     def _measure_server(self, server: OllamaProcess) -> ServerProcess | None:
         process = server.process
         try:
-            started, resident, cgroup = process.create_time(), process.memory_info().rss, self._cgroup(server)
+            started, cgroup = process.create_time(), self._cgroup(server)
+            resident = procfs.number(procfs.read(f"{self._root}/{process.pid}/status"), "VmRSS") or 0
         except ENDED:
             return None
         contained = procfs.in_other_network(f"{self._root}/{process.pid}", self._root)
@@ -112,8 +113,8 @@ class Processes:
         process, directory = runner.process, f"{self._root}/{runner.process.pid}"
         try:
             with process.oneshot():
-                parent, resident, cpu = process.ppid(), process.memory_info().rss, process.cpu_times()
-            # psutil has a process's swap only from smaps, which is closed to other users.
+                parent, cpu = process.ppid(), process.cpu_times()
+            # psutil has swap only from smaps, which is closed to other users. `status` has every size.
             status, (major_faults, age) = procfs.read(f"{directory}/status"), procfs.faults_and_age(directory)
         except ENDED:
             return None
@@ -125,7 +126,7 @@ class Processes:
             command=runner.command,
             abandoned=not self._table.is_server(parent),
             age=age,
-            resident=resident,
+            resident=procfs.number(status, "VmRSS") or 0,
             anonymous=procfs.number(status, "RssAnon") or 0,
             swap=procfs.number(status, "VmSwap") or 0,
             major_faults=major_faults,
