@@ -53,3 +53,4 @@ def test_it_serves_metrics_and_the_page(checkout, tmp_path, way):
         with running(command, tmp_path / "log", env=env, cwd=tmp_path):
             eventually(lambda: "\nollama_up 1.0" in client.get("/metrics").text, timeout=240)
             assert "a:latest" in client.get("/").text
+            assert 'id="ollamadown"' in client.get("/runbooks").text

@@ -24,7 +24,7 @@ def root(package):
 def test_it_depends_on_the_libraries_that_pip_would_install(package):
     assert package.name == f"{NAME}_{__version__}_all.deb"
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    debian_names = {"pyyaml": "yaml", "systemd-python": "systemd"}
+    debian_names = {"markdown-it-py": "markdown-it", "pyyaml": "yaml", "systemd-python": "systemd"}
     expected = set()
     for requirement in project["dependencies"] + project["optional-dependencies"]["journal"]:
         name, version = re.match(r"([\w-]+)>=([\d.]+)", requirement.lower()).groups()
@@ -37,7 +37,7 @@ def test_it_depends_on_the_libraries_that_pip_would_install(package):
 @pytest.mark.parametrize(
     ("source", "patterns", "installed"),
     [
-        ("exporter", ["**/*.py", "**/*.html", "**/*.css"], "usr/lib/python3/dist-packages"),
+        ("exporter", ["**/*.py", "**/*.html", "**/*.css", "**/*.md"], "usr/lib/python3/dist-packages"),
         ("alerts", ["*.yml"], f"usr/share/{NAME}/alerts"),
         ("dashboards", ["*.json"], f"usr/share/{NAME}/dashboards"),
         ("alerts/examples", ["*"], f"usr/share/doc/{NAME}/examples"),

@@ -35,8 +35,15 @@ def routes(
         headers = (("Content-Security-Policy", _PAGE_POLICY), ("Cache-Control", "no-store"))
         return Response(html.encode(), "text/html; charset=utf-8", headers=headers)
 
+    def runbooks(_: HttpRequest) -> Response:
+        from ollama_exporter.web.runbooks import render
+
+        headers = (("Content-Security-Policy", _PAGE_POLICY),)
+        return Response(render().encode(), "text/html; charset=utf-8", headers=headers)
+
     return {
         "/": page,
+        "/runbooks": runbooks,
         "/-/healthy": lambda _: (
             Response(b"Healthy\n") if is_alive() else Response(b"Polling has stalled\n", status=503)
         ),

@@ -14,3 +14,6 @@ scrape_configs:
   - job_name: ollama
     static_configs:
       - targets: ["ollama:11480"]
+        labels:
+          # Where alerts link to: the port that compose.yaml publishes.
+          runbooks: http://127.0.0.1:11480/runbooks

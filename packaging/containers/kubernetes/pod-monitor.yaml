@@ -15,3 +15,7 @@ spec:
         - sourceLabels: [__meta_kubernetes_namespace, __meta_kubernetes_pod_name]
           separator: /
           targetLabel: instance
+        # That name is no address, so alerts are told where the runbooks are. This one works during
+        # `kubectl port-forward POD 11480`; put your Ingress's URL here.
+        - replacement: http://127.0.0.1:11480/runbooks
+          targetLabel: runbooks
