@@ -208,3 +208,36 @@ def test_names_that_share_weights_keep_their_own_cuts():
     rig.log(lines.load("shared", 256), lines.cut(256, 900), lines.load("shared", 2048), live=False)
     rig.poll({B: 2048})
     assert [finding.model for finding in rig.findings("OllamaPromptTruncated")] == [A]
+
+
+CACHE = "llama_kv_cache: size =  64.00 MiB ({:6} cells,  26 layers,  {} seqs), K (f16):  32.00 MiB"
+WINDOW = ["llama_kv_cache_iswa: creating     SWA KV cache, size = 1536 cells", CACHE.format(1536, "2/2")]
+
+
+@pytest.mark.parametrize(
+    ("log", "context"),
+    [
+        ([CACHE.format(8192, "2/2")], 8192),
+        ([CACHE.format(8192, "2/2"), *WINDOW], 8192),
+        (WINDOW, None),
+        ([*lines.loading("a", 300), CACHE.format(512, "1/1")], 300),
+    ],
+)
+def test_a_load_without_its_first_lines_takes_its_context_from_the_cells(log, context):
+    [load] = saved(log).tracker.snapshot(with_history=True).history.runners
+    assert load.context == context
+
+
+def test_an_mlx_load_is_named_by_its_start_line():
+    log = [lines.go("starting mlx runner subprocess", "model=a:4b port=1"), lines.go("mlx runner is ready")]
+    [load] = saved(log).tracker.snapshot(with_history=True).history.runners
+    assert load.name == "a:4b"
+
+
+@pytest.mark.parametrize(
+    ("probe", "on"), [("Flash Attention", False), ("Flash Attention over K/V rows", True)]
+)
+def test_only_flash_attention_itself_turns_it_off(probe, on):
+    log = ["resolve: Flash Attention enabled", f"resolve: {probe} not supported, set to disabled"]
+    [load] = saved(lines.loading("a", 4096), log).tracker.snapshot(with_history=True).history.runners
+    assert load.facts.flash_attention is on

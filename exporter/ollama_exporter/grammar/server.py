@@ -3,6 +3,7 @@
 import re
 
 from ollama_exporter.grammar import rows
+from ollama_exporter.grammar.rows.failures import unknown_error
 from ollama_exporter.grammar.table import Table
 from ollama_exporter.records.events import Event
 from ollama_exporter.records.events.placement import Buffer
@@ -28,9 +29,8 @@ def parse(line: re.Match[str]) -> Event | None:
     """The event in a line that LINE has matched."""
     text, start = line.string, line.end()
     found = _SHAPES.find(text, start)
-    if not found:
+    if not found and line[2] != "ERROR":
         return None
-    build, captured = found
     message = _MESSAGE.match(text, start)
     fields = {
         # A quote that never closes was cut off, perhaps within its last word.
@@ -38,6 +38,9 @@ def parse(line: re.Match[str]) -> Event | None:
         for key, quoted, closed, bare in _FIELD.findall(text, message.end() if message else start)
         if bare or quoted or closed
     }
+    if not found:
+        return unknown_error(message[0].removesuffix('"') if message else "", fields)
+    build, captured = found
     event = build(fields, *captured)
     # With OLLAMA_DEBUG each trial allocation prints a summary of its own.
     return None if line[2] == "DEBUG" and isinstance(event, Buffer) else event

@@ -29,6 +29,7 @@ def from_environment(environment: Mapping[str, str]) -> ServerSettings:
         debug=value("OLLAMA_DEBUG").lower().startswith(("debug", "trace", "true", "1", "2")),
         gpus_hidden=value("OLLAMA_LLM_LIBRARY").startswith("cpu")
         or any(value(name) == "-1" for name in _DEVICE_FILTERS),
+        integrated_gpu=values.switch(value("OLLAMA_IGPU_ENABLE")),
         gpu_overhead=values.integer(value("OLLAMA_GPU_OVERHEAD")) or 0,
         prompt_cache_limit=None if cache_mib is None else cache_mib * MIB,
         checkpoints=values.integer(value("LLAMA_ARG_CTX_CHECKPOINTS")),

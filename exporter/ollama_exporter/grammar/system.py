@@ -9,10 +9,11 @@ from ollama_exporter.records.events.kills import (
     Killer,
     OomReportBegan,
     ProcessKilled,
+    TaskListed,
     UnitFailed,
     UnitKilled,
 )
-from ollama_exporter.records.units import KIB, MIB
+from ollama_exporter.records.units import KIB, MIB, printable
 from ollama_exporter.records.values import integer
 
 _COMM = r"(.{1,15}?)"
@@ -40,9 +41,16 @@ def _killed(reason: str, pid: str, comm: str, rest: str) -> Event:
     )
 
 
+def _listed(pid: str, uid: str, virtual: str, resident: str, swapped: str, comm: str) -> Event:
+    return TaskListed(int(pid), int(uid), printable(comm), int(virtual), int(resident) + int(swapped))
+
+
 _SHAPES = Table(
     {
         r".{1,15} invoked oom-killer: ": lambda: OomReportBegan(None),
+        # The columns between rss and swapents differ from kernel to kernel.
+        r"\[ {0,7}<int>\] {1,9}<int> {1,9}\d{1,9} {1,9}<int> {1,9}<int>(?: {1,12}\d{1,15}){1,4} {1,9}<int>"
+        r" {1,16}-?\d{1,4} (.{1,15})$": _listed,
         rf"oom-kill:constraint=CONSTRAINT_(\w{{1,20}}),.{{0,2000}}?,task_memcg=([^,]{{1,1000}}),task={_COMM},"
         r"pid= {0,6}<int>,uid= {0,6}<int>": lambda constraint, cgroup, comm, pid, uid: ProcessKilled(
             int(pid), comm, _killer(constraint), int(uid), cgroup

@@ -1,9 +1,11 @@
 """Metrics of loads, failures and kills."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from ollama_exporter.metrics.family import Family, Series, counted, keyed, single
+from ollama_exporter.metrics.family import Family, Series, counted, keyed, per_loaded, single
+from ollama_exporter.records.events.failures import Reason
 from ollama_exporter.records.events.kills import Killer
+from ollama_exporter.records.names import UNKNOWN
 from ollama_exporter.records.runner import Failure
 from ollama_exporter.records.snapshot import Count, Snapshot
 
@@ -18,7 +20,40 @@ def _last_kills(snapshot: Snapshot) -> list[Series]:
     return [((m, killer), when) for m, t in snapshot.tallies.items() for killer, when in t.last_kills.items()]
 
 
+def _crashes(snapshot: Snapshot) -> Iterable[Series]:
+    models = (UNKNOWN, *(runner.label for runner in snapshot.loaded)) if snapshot.visible.log else ()
+    none_yet = {(model, reason): 0 for model in models for reason in Reason}
+    return {**none_yet, **snapshot.failures.crash_counts}.items()
+
+
 FAILURES = [
+    Family(
+        "counter",
+        "runner_crashes_total",
+        ("model", "reason"),
+        "Runners that had loaded and then died, with no OOM kill logged: gpu_memory, host_memory, "
+        "illegal_access, gpu_error, assertion, killed or other.",
+        _crashes,
+    ),
+    Family(
+        "gauge",
+        "runner_crash_last_timestamp_seconds",
+        ("model", "reason"),
+        "When the log last showed a crash, even if before the exporter started.",
+        lambda s: s.failures.last_crashes.items(),
+    ),
+    single(
+        "counter",
+        "log_errors_total",
+        "ERROR lines and panics in Ollama's log that no crash, load or other rule explains.",
+        lambda s: s.failures.error_count if s.visible.log else None,
+    ),
+    single(
+        "gauge",
+        "log_error_last_timestamp_seconds",
+        "When such an error was last logged, even if before the exporter started.",
+        lambda s: s.failures.last_error,
+    ),
     Family(
         "counter",
         "oom_kills_total",
@@ -58,6 +93,12 @@ FAILURES = [
         "reason",
         "When a load last failed, even if before the exporter started.",
         lambda s: {str(reason): when for reason, when in s.last_load_failures.items()},
+    ),
+    per_loaded(
+        "gauge",
+        "model_context_reduced_from_tokens",
+        "The automatic context that did not fit, while the model runs at the lower one that Ollama chose.",
+        lambda m: m.facts.reduced_from,
     ),
     single(
         "histogram",

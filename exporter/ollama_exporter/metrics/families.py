@@ -59,7 +59,7 @@ AREAS: dict[str, list[Family]] = {
     "KV cache": state.CACHE,
     "Runners": state.RUNNER,
     "Memory": state.MEMORY,
-    "Lost input": requests.LOST_INPUT,
+    "Lost text": requests.LOST_TEXT,
     "Failures": failures.FAILURES,
     "Traffic": requests.TRAFFIC,
     "Proxy": proxy.PROXY,

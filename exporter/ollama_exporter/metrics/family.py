@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
 
+from ollama_exporter.records.request import Loss
 from ollama_exporter.records.runner import Runner
 from ollama_exporter.records.snapshot import Count, Histogram, ModelTally, Snapshot
 
@@ -87,5 +88,8 @@ def per_tally(
     return Family(kind, name, ("model",), text, series)
 
 
-def counted(name: str, count: Count, text: str, visible: Callable[[Snapshot], bool]) -> Family:
-    return per_tally("counter", name, text, lambda tally: tally.counts.get(count, 0), visible)
+def counted(
+    name: str, count: Count | Loss | tuple[Loss, ...], text: str, visible: Callable[[Snapshot], bool]
+) -> Family:
+    counts = count if isinstance(count, tuple) else (count,)
+    return per_tally("counter", name, text, lambda tally: tally.total(*counts), visible)

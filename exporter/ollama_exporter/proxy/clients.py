@@ -1,4 +1,9 @@
-"""The product behind a User-Agent. The answer is a label, so it comes from a fixed list."""
+"""Who sent a request. The product is a label, so it comes from a fixed list."""
+
+from collections.abc import Mapping
+
+from ollama_exporter.records.names import is_address
+from ollama_exporter.tracker.proxied import ProxyClient
 
 # The first match wins: applications, then the SDKs they build on, then bare HTTP libraries.
 _PRODUCTS = (
@@ -42,3 +47,9 @@ _PRODUCTS = (
 def product(user_agent: str) -> str:
     spelled = user_agent.lower()
     return next((name for mark, name in _PRODUCTS if mark in spelled), "other")
+
+
+def client_of(headers: Mapping[str, str], peer: str | None) -> ProxyClient:
+    """The address is the one that Ollama will log."""
+    first = headers.get("X-Forwarded-For", "").partition(",")[0].strip()
+    return ProxyClient(product(headers.get("User-Agent", "")), first if is_address(first) else peer or "")

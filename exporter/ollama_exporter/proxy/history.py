@@ -23,6 +23,7 @@ from ollama_exporter.records.names import canonical
 from ollama_exporter.records.routes import OWN_ADDRESS
 from ollama_exporter.sources.endpoint import Endpoint
 from ollama_exporter.tracker import Tracker
+from ollama_exporter.tracker.proxied import ProxyClient
 
 # Time for the scheduler to note that a request is over, and to start an unload if one is due.
 _SETTLE_SECONDS = 0.02
@@ -43,6 +44,7 @@ class InFlight:
     name: str | None
     # Names with the same weights share a runner, and /api/ps lists only the one that loaded it.
     runner: str | None
+    client: ProxyClient
     streaming: bool = False
     over: asyncio.Event = field(default_factory=asyncio.Event)
     prompt_tokens: int | None = None
@@ -82,10 +84,10 @@ class HistoryCheck:
         self._in_flight: set[InFlight] = set()
         self._listing = asyncio.Lock()
 
-    def arrive(self, endpoint: str, asked: Asked) -> InFlight:
+    def arrive(self, endpoint: str, asked: Asked, client: ProxyClient) -> InFlight:
         name = asked.model and _key(asked.model)
         runner = name and (self._tracker.proxy_weights(name) or name)
-        request = InFlight(endpoint, asked, name, runner, unloaded=asked.unloads)
+        request = InFlight(endpoint, asked, name, runner, client, unloaded=asked.unloads)
         for other in self._in_flight:
             if other.runner == runner or other.name == name:
                 other.meet(request)
@@ -147,7 +149,7 @@ class HistoryCheck:
         if not may_overflow(chat, context or 0, request.prompt_tokens):
             return False
         if self._tracker.wants_history_check(rendering=True) and await self._drops(request, chat):
-            self._tracker.proxy_dropped_history(chat["model"], context)
+            self._tracker.proxy_dropped_history(chat["model"], context, request.client)
         return True
 
     async def _loaded(self) -> tuple[dict[str | None, Json], float]:

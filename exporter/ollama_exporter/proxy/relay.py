@@ -10,8 +10,10 @@ from yarl import URL
 
 from ollama_exporter.proxy import headers
 from ollama_exporter.proxy.accounting import Account
+from ollama_exporter.proxy.clients import client_of
 from ollama_exporter.proxy.routes import EXAMINED_BYTES
 from ollama_exporter.proxy.usage import UsageFilter
+from ollama_exporter.tracker.proxied import ProxyClient
 
 # Bodies held for examination, over all running requests. Past it they are passed on unexamined.
 HELD_BYTES = 4 * EXAMINED_BYTES
@@ -46,7 +48,7 @@ async def drop_invented_headers(request: web.Request, response: web.StreamRespon
 
 class Relay:
     def __init__(
-        self, session: aiohttp.ClientSession, url: str, account: Callable[[str, str, str], Account]
+        self, session: aiohttp.ClientSession, url: str, account: Callable[[str, str, ProxyClient], Account]
     ) -> None:
         self._session = session
         self._url = url.rstrip("/")
@@ -59,7 +61,7 @@ class Relay:
     async def __call__(self, request: web.Request) -> web.StreamResponse:
         if self._prefixed and ".." in request.path.split("/"):
             return _error(request, 400, "the path must not contain '..'")
-        account = self._account(request.method, request.path, request.headers.get("User-Agent", ""))
+        account = self._account(request.method, request.path, client_of(request.headers, request.remote))
         held = 0
         try:
             start: list[bytes] = []

@@ -5,37 +5,35 @@ from enum import StrEnum, auto
 from types import MappingProxyType
 from typing import NamedTuple
 
-from ollama_exporter.records.events.kills import Killer
-from ollama_exporter.records.request import Request
+from ollama_exporter.records.events.kills import Holder, Killer
+from ollama_exporter.records.request import Loss, Request, Traffic
 from ollama_exporter.records.runner import Runner, RunnerFacts
 
 
 class Trouble(StrEnum):
-    """Each kind's value, of which Occurrences keeps the sum and the peak, is given beside it."""
+    """What is noted beside losses. Occurrences keeps the peak of the value given here."""
 
-    CUT = auto()  # prompt tokens
-    CHAT_CUT = auto()
-    SHIFT = auto()
-    REJECTED = auto()  # prompt tokens
     NEARLY_FULL = auto()  # prompt tokens
+    CONTEXT_CHANGE = auto()  # only its clients
     QUEUE_FULL = auto()
     CLIENT_GAVE_UP = auto()  # seconds waited
+
+
+Kind = Trouble | Loss  # A loss's value is the tokens that were sent.
 
 
 class Occurrences(NamedTuple):
     """Any number of one model's events of one kind, in constant space."""
 
     times: int
-    total: float
     peak: float
-    context: int | None  # at the peak
+    limit: int | None  # the context or batch, at the peak
     last: float | None
 
     def joined(self, other: "Occurrences") -> "Occurrences":
         higher = other if other.peak >= self.peak else self
-        last = max(self.last or 0, other.last or 0) or None
-        return Occurrences(
-            self.times + other.times, self.total + other.total, higher.peak, higher.context, last
+        return higher._replace(
+            times=self.times + other.times, last=max(self.last or 0, other.last or 0) or None
         )
 
 
@@ -48,6 +46,7 @@ class Kill(NamedTuple):
     comm: str | None
     resident: int | None
     runner: Runner | None
+    holder: Holder | None = None  # the largest in the kernel's task table that is not Ollama's
 
 
 class History(NamedTuple):
@@ -59,5 +58,7 @@ class History(NamedTuple):
     cuts: tuple[Request, ...] = ()
     kills: tuple[Kill, ...] = ()
     # By model, and on a live server only those that are current.
-    troubles: Mapping[tuple[Trouble, str], Occurrences] = MappingProxyType({})
+    troubles: Mapping[tuple[Kind, str], Occurrences] = MappingProxyType({})
+    clients: Mapping[tuple[Kind, str], tuple[tuple[str, int], ...]] = MappingProxyType({})  # commonest first
+    traffic: Mapping[str, Traffic] = MappingProxyType({})
     largest_prompt_cache: int = 0

@@ -8,6 +8,7 @@ UNKNOWN = "unknown"
 MAX_NAME_LENGTH = 600  # Ollama allows 350 characters of host and 80 each of namespace, model and tag.
 
 _DEFAULT_REGISTRY = re.compile(r"^(?:registry\.ollama\.ai/)?(?:library/(?!.*/))?", re.IGNORECASE)
+_ADDRESS = re.compile(r"[0-9A-Fa-f:.]{2,45}")
 _BLOB = re.compile(r"sha256[-:]([0-9a-f]{64})")
 _SPLIT_DIRECTORY = re.compile(r"\.ollama-split-([0-9a-f]{1,12})")
 _SPLIT = "split-"
@@ -41,3 +42,7 @@ def split_manifest(weights: str | None) -> str | None:
 def is_name(model: str) -> bool:
     """Where a log names no model, the digest of its weights stands in."""
     return not model.startswith("sha256-") and not split_manifest(model)
+
+
+def is_address(client: str) -> bool:
+    return bool(_ADDRESS.fullmatch(client))

@@ -46,6 +46,7 @@ class RunnerFacts(NamedTuple):
     refused_cache_type: str | None = None
     parallel_forced: bool | None = None
     context_reduced: bool | None = None
+    reduced_from: int | None = None  # the automatic context that did not fit
     gpu_failed: bool | None = None
     has_draft: bool | None = None
     draft_tokens: int | None = None
@@ -103,9 +104,12 @@ class Runner(NamedTuple):
     ignored_cache_type: str | None = None
     prompt_cache: int | None = None
     prompt_cache_limit: float | None = None
+    running: int | None = None  # requests
     checkpoints: int | None = None  # bytes that its slots hold in host memory
     failure: Failure | None = None
     trouble: LoadTrouble | None = None
+    cause: str | None = None  # of the failure, in Ollama's words
+    after_crash: bool = False  # The runner before it died.
     refused: bool = False  # before anything was allocated
 
     # From the polls

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ollama_exporter.records.events.kills import Killer
 from ollama_exporter.records.events.startup import DeviceFound, ServerSettings
+from ollama_exporter.records.failures import Failures
 from ollama_exporter.records.history import History
 from ollama_exporter.records.logs import LogCount
 from ollama_exporter.records.period import ALL_TIME, Period
@@ -19,10 +20,12 @@ from ollama_exporter.records.readings import (
     RunnerProcess,
     SourceState,
 )
-from ollama_exporter.records.request import Request
+from ollama_exporter.records.request import Loss, Request
 from ollama_exporter.records.runner import Configured, Failure, Runner
 
 FILL_RATIOS = (0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 1.0)
+
+CONTEXT_TOKENS = tuple(float(1 << power) for power in range(8, 21))
 
 
 class Histogram(NamedTuple):
@@ -32,27 +35,35 @@ class Histogram(NamedTuple):
 
 
 class Count(StrEnum):
-    CUTS = auto()
-    DROPPED_TOKENS = auto()
-    CHAT_CUTS = auto()
-    SHIFTS = auto()
-    REJECTED = auto()
     LOADS = auto()
     CONTEXT_CHANGES = auto()
-    PROMPT_TOKENS = auto()
+    REQUESTS = auto()
+    DROPPED_TOKENS = auto()
+    PROMPT_TOKENS = auto()  # evaluated
+    CACHED_TOKENS = auto()
     PREFILL_SECONDS = auto()
     GENERATED_TOKENS = auto()
     GENERATION_SECONDS = auto()
 
 
+class Cut(NamedTuple):
+    request: Request
+    holding_context: int | None  # one that would have held it
+
+
 class ModelTally(NamedTuple):
     """What outlives a model's stay in memory."""
 
-    counts: Mapping[Count, float] = MappingProxyType({})
+    counts: Mapping[Count | Loss, float] = MappingProxyType({})
     fill: Histogram | None = None
-    last_cut: Request | None = None
-    last_chat_cut: float | None = None
+    needed: Histogram | None = None
+    last_cut: Cut | None = None
+    longest_cuts: tuple[Cut, ...] = ()  # oldest first, each longer than any since
+    last_losses: Mapping[Loss, float] = MappingProxyType({})
     last_kills: Mapping[Killer, float] = MappingProxyType({})
+
+    def total(self, *counts: Count | Loss) -> float:
+        return sum(self.counts.get(count, 0) for count in counts)
 
 
 class Server(NamedTuple):
@@ -78,8 +89,11 @@ class Visible(NamedTuple):
     log: bool = False
     kills: bool = False
     chat_cuts: bool = False
+    inferred_chat_cuts: bool = False
     shifts: bool = False
-    prompts: bool = False  # refusals, token counts, timings and context fill
+    refusals: bool = False
+    embedding_cuts: bool = False
+    prompts: bool = False  # what llama-server logs of each request: tokens, timings and context fill
     access: bool = False  # the access log, which can be there without the rest
 
 
@@ -142,6 +156,7 @@ class Snapshot(NamedTuple):
     last_load_failures: Mapping[Failure, float]
     load_durations: Histogram
     evictions: int
+    failures: Failures
     requests: Mapping[tuple[str, str], int]  # by route and status
     request_durations: Mapping[str, Histogram]
     sources: tuple[SourceState, ...]

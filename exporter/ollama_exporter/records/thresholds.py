@@ -10,4 +10,5 @@ LARGER_CACHE = 1.1  # times the expected size
 SPILL = 0.95  # of the model on the GPU
 SWAPPING = 64 * MIB
 THRASHING = 100  # major faults a second
+FAILING, FAILED_REQUESTS, FAILING_WINDOW = 0.25, 5, 900  # of inference requests, at least so many, within
 STUCK_AFTER = 600  # seconds past the expiry, with no request finishing

@@ -12,7 +12,7 @@ from ollama_exporter.records.readings import Observation, SourceState
 from ollama_exporter.records.snapshot import Snapshot
 from ollama_exporter.tracker.kills import NOTICE_WAIT
 from ollama_exporter.tracker.pricing import with_prices
-from ollama_exporter.tracker.proxied import ProxiedRequest, ProxyLabels
+from ollama_exporter.tracker.proxied import ProxiedRequest, ProxyClient, ProxyLabels
 from ollama_exporter.tracker.snapshot import copy_state
 from ollama_exporter.tracker.state import State
 
@@ -23,6 +23,7 @@ class Hints(NamedTuple):
     runner_changes: int
     catalog_changes: int
     search: bool  # Some weights need a name that only /api/show of the installed models can give.
+    doubts: int = 0  # grows with each request whose runner a prompt poll could tell
 
 
 class Tracker:
@@ -63,6 +64,7 @@ class Tracker:
                 state.logs.replaying.add(log)
                 return
             state.logs.replaying.discard(log)
+            state.kills.reconsider()
             state.runners.changes += 1
             # Every load in the backlog came before the last poll.
             for runner in state.runners.history if state.seen else ():
@@ -78,15 +80,19 @@ class Tracker:
             if not seen.api and not state.logs.replaying:
                 state.loads.server_went(state.latest)
             state.join()
+            state.crashes.settle(seen.began, server_is_up=seen.api is not None)
+            state.judge_doubts(seen)
 
     def end_of_backlog(self) -> None:
         """No more lines will come, so nothing need wait for them."""
         with self._locked() as state:
+            state.crashes.end_of_log(state.latest)
             if state.seen:
                 state.loads.server_went(state.latest)
             else:
                 state.loads.abandon_all(state.latest)
             state.kills.settle(math.inf)
+            state.requests.settle(everything=True)
             state.join()
 
     def name_the_rest(self) -> None:
@@ -98,7 +104,7 @@ class Tracker:
     def enable_proxy(self) -> None:
         """Before the first poll."""
         with self._locked() as state:
-            state.proxy_on = True
+            state.proxied.is_on = True
 
     def proxy_started(self, model: str | None, endpoint: str) -> ProxyLabels:
         with self._locked() as state:
@@ -108,9 +114,9 @@ class Tracker:
         with self._locked() as state:
             state.proxied.finished(labels, exchange)
 
-    def proxy_dropped_history(self, model: str, context: int | None) -> None:
+    def proxy_dropped_history(self, model: str, context: int | None, client: ProxyClient) -> None:
         with self._locked() as state:
-            state.proxied.dropped_history(model, context)
+            state.proxied.dropped_history(model, context, client)
 
     def proxy_context(self, model: str, num_ctx: int | None) -> int | None:
         with self._locked() as state:
@@ -136,13 +142,19 @@ class Tracker:
         """Whether something waits for another poll."""
         with self._locked() as state:
             waiting = state.listing.needs_search or state.listing.doubts_a_runner or state.kills.waiting
-            return bool(waiting) and not state.logs.replaying
+            in_doubt = any(trail.waiting or trail.doubt for trail in state.requests.trails.unknown)
+            return bool(waiting or in_doubt or state.crashes.waiting) and not state.logs.replaying
 
     def hints(self) -> Hints:
         with self._locked() as state:
             # The proxy needs a model's context and weights as soon as its first request ends.
-            search = state.listing.needs_search or state.proxy_on
-            return Hints(state.runners.changes, state.access.catalog_changes + state.restarts, search)
+            search = state.listing.needs_search or state.proxied.is_on
+            return Hints(
+                state.runners.changes,
+                state.access.catalog_changes + state.restarts,
+                search,
+                state.requests.doubts,
+            )
 
     def sources(self) -> tuple[SourceState, ...]:
         with self._locked() as state:

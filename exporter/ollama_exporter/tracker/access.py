@@ -32,14 +32,14 @@ class AccessLog:
             if route not in self.durations:
                 self.durations[route] = Buckets(REQUEST_SECONDS)
             self.durations[route].add(seconds)
-        if route not in routes.INFERENCE:
+        if route not in routes.INFERENCE or not at.listed:
             return
         if code == "200":
             self.last_answer = max(self.last_answer or 0, at.time or 0) or None
         elif code == "503":
-            self._tallies.note(self._tallies.of(None), Trouble.QUEUE_FULL, at.time)
+            self._tallies.of(None).note(Trouble.QUEUE_FULL, at.time)
         elif code in ("499", "500") and _is_round(seconds):
-            self._tallies.note(self._tallies.of(None), Trouble.CLIENT_GAVE_UP, at.time, seconds)
+            self._tallies.of(None).note(Trouble.CLIENT_GAVE_UP, at.time, seconds)
 
 
 def _is_round(seconds: float) -> bool:

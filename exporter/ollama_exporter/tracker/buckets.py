@@ -14,6 +14,9 @@ class Buckets:
         self._counts = [0] * (len(bounds) + 1)
         self._total = 0.0
 
+    def __bool__(self) -> bool:
+        return any(self._counts)
+
     def add(self, value: float) -> None:
         self._counts[bisect_left(self._bounds, value)] += 1
         self._total += value

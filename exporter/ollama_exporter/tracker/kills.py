@@ -2,22 +2,27 @@
 
 import time
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 
 from ollama_exporter.records.events.kills import (
     GroupDoomed,
+    Holder,
     Killer,
     KillEvent,
     OomReportBegan,
     ProcessKilled,
+    TaskListed,
     UnitFailed,
     UnitKilled,
 )
 from ollama_exporter.records.history import Kill
+from ollama_exporter.records.names import UNKNOWN
 from ollama_exporter.tracker.runner import RunnerState
 from ollama_exporter.tracker.runners import Runners
 from ollama_exporter.tracker.tallies import Tallies
+from ollama_exporter.tracker.task_table import Place, TaskTable
 from ollama_exporter.tracker.victims import Verdict, Victims
 from ollama_exporter.tracker.when import When
 
@@ -36,6 +41,9 @@ class KillState:
     killer: Killer
     victim: ProcessKilled | None = None
     runner: RunnerState | None = None
+    place: Place | None = None
+    holder: Holder | None = None
+    claimed: bool = False  # as the cause of a death that Ollama logged
     noticed: bool = False  # systemd has reported it
     confirmed: bool = False  # so has the killer itself
     unit_failed: bool = False
@@ -51,7 +59,7 @@ class KillState:
             self.verdict is Verdict.PRESUMED,
             runners.frozen(self.runner) if self.runner else None,
         )
-        return Kill(self.at.time, self.ours, presumed, self.killer, pid, comm, resident, runner)
+        return Kill(self.at.time, self.ours, presumed, self.killer, pid, comm, resident, runner, self.holder)
 
 
 class Kills:
@@ -63,16 +71,22 @@ class Kills:
         self._report_killer: Killer | None = None
         self._first_victim: KillState | None = None
         self._group: str | None = None
+        self._table = TaskTable()
         self._undecided: deque[tuple[KillState, list[RunnerState]]] = deque(maxlen=_LOOK_BACK)
         self.waiting: list[KillState] = []
         self.history: deque[KillState] = deque(maxlen=remembered)
         self.counts: Counter[tuple[bool, Killer]] = Counter()
-        runners.on_end = self._load_ended
+        self.on_kill: Callable[[KillState], None] = lambda kill: None
+        runners.on_end.append(self._load_ended)
 
     def apply(self, event: KillEvent, at: When) -> None:
         match event:
             case OomReportBegan(killer):
                 self._report_killer, self._group = killer, None
+                # Before Linux 5.1 a second opening line, with the killer, follows the table.
+                self._table = self._table if killer else TaskTable()
+            case TaskListed():
+                self._table.add(event)
             case GroupDoomed(cgroup):
                 self._group = cgroup
             case ProcessKilled():
@@ -87,6 +101,32 @@ class Kills:
         while self.waiting and self.waiting[0].seen < seen_before:
             self._count(self.waiting.pop(0))
 
+    def reconsider(self) -> None:
+        """The kernel's backlog may have been read before the loads in Ollama's."""
+        for kill in self._recent():
+            if not kill.runner and not kill.at.counted and kill.at.exact:
+                self._blame(kill, kill.at)
+                self._restamp(kill)
+
+    def explains(self, runner: RunnerState | None, at: When) -> bool:
+        return any(self.claim(kill, runner, at) for kill in (*self.waiting, *self._recent()))
+
+    def claim(self, kill: KillState, runner: RunnerState | None, at: When) -> bool:
+        """Whether this kill is why a runner was found dead at that time. It can explain only one."""
+        if not kill.ours or kill.claimed or (kill.runner and not kill.runner.finished):
+            return False
+        if runner and kill.runner and runner.facts.weights != kill.runner.facts.weights:
+            return False
+        if self._gap(kill, at) is not None and kill.at.exact and at.exact:
+            began = (runner and runner.started) or 0
+            if not began - 1 <= kill.at.exact < at.exact + _SAME_INCIDENT:
+                return False
+        kill.claimed = True
+        if not kill.runner:
+            kill.runner = runner
+            self._restamp(kill)
+        return True
+
     def _process_killed(self, victim: ProcessKilled, at: When) -> None:
         first = self._first_victim
         if victim.cgroup or not first or not self._near(first, _SAME_INCIDENT, at):
@@ -95,6 +135,10 @@ class Kills:
             known.victim = victim._replace(
                 resident=victim.resident or (known.victim and known.victim.resident)
             )
+            known.holder = self._table.largest_other(victim) or known.holder
+            if not known.runner:
+                self._blame(known, known.at)  # Only now is its size known.
+                self._restamp(known)
             return
         # A group kill can name its first victim again, by the id of one of its threads.
         if self._group and first and first.victim and victim.virtual_size == first.victim.virtual_size:
@@ -104,6 +148,7 @@ class Kills:
         killer = victim.killer or self._report_killer or Killer.KERNEL
         verdict = self._victims.judge(victim, at.time, loading=self._loading(at) is not None)
         kill = KillState(at, verdict, killer, victim, confirmed=True)
+        kill.place, kill.holder = self._table.place(victim), self._table.largest_other(victim)
         if not self._group:
             self._first_victim = kill
         if kill.ours and killer in _BY_THE_KERNEL and self._takes_over_notice(kill, at):
@@ -125,6 +170,7 @@ class Kills:
                     kill.noticed = True
                     return False
                 notice.victim, notice.killer, notice.confirmed = kill.victim, kill.killer, True
+                notice.place, notice.holder = kill.place, kill.holder
                 return True
         return False
 
@@ -212,13 +258,20 @@ class Kills:
         now = at.exact
         at_the_time = self._runners.resident_at(now) if now else self._runners.resident.values()
         resident = [runner for runner in at_the_time if self._is_comparable(runner, at)]
+        if not at.counted:
+            # One that only a poll has seen may have been loaded since.
+            resident = [runner for runner in resident if runner.started or runner.log]
         if kill.victim and (by_pid := [runner for runner in resident if runner.pid == kill.victim.pid]):
             kill.runner = by_pid[0]
             return
+        loading = self._loading(at)
+        if placed := _in_place(kill.place, {*resident, *filter(None, [loading])}):
+            kill.runner = placed
+            placed.suspected |= placed is loading
+            return
         unidentified = [runner for runner in resident if runner.pid is None]
-        if not (loading := self._loading(at)):
-            suspects = unidentified or resident
-            kill.runner = suspects[0] if len(suspects) == 1 else None
+        if not loading:
+            kill.runner = _only_one(unidentified or resident, kill)
             return
         kill.runner, loading.suspected = loading, True
         if unidentified and loading is self._runners.open:
@@ -229,7 +282,7 @@ class Kills:
         while self._undecided:
             kill, others = self._undecided.popleft()
             if runner.finished:
-                kill.runner = others[0] if len(others) == 1 else None
+                kill.runner = _only_one(others, kill)
             if kill in self.history:
                 self._stamp(kill)
 
@@ -238,7 +291,32 @@ class Kills:
         self.counts[kill.ours, kill.killer] += kill.at.counted
         if not any(kill is undecided for undecided, _ in self._undecided):
             self._stamp(kill)
+        self.on_kill(kill)
+
+    def _restamp(self, kill: KillState) -> None:
+        """Moves the time of a kill that had no model to the one that it has now."""
+        if not kill.runner or kill not in self.history:
+            return
+        unknown = self._tallies.named(UNKNOWN).last_kills
+        if unknown.get(kill.killer) == kill.at.time:
+            unknown.pop(kill.killer, None)
+        for each in self._recent():
+            if each is kill or not each.runner:
+                self._stamp(each)
 
     def _stamp(self, kill: KillState) -> None:
         if kill.ours and kill.at.time:
             self._tallies.of(kill.runner).killed(kill.killer, kill.at.time)
+
+
+def _in_place(place: Place | None, runners: set[RunnerState]) -> RunnerState | None:
+    """Ollama logs no PID, but it logs its loads in the order in which the kernel lists their processes."""
+    if not place or place.runners != len(runners) or not all(runner.started for runner in runners):
+        return None
+    return sorted(runners, key=lambda runner: runner.started or 0)[place.number]
+
+
+def _only_one(suspects: list[RunnerState], kill: KillState) -> RunnerState | None:
+    if len(suspects) > 1 and kill.victim and (size := kill.victim.resident):
+        suspects = [runner for runner in suspects if runner.could_hold(size)]
+    return suspects[0] if len(suspects) == 1 else None

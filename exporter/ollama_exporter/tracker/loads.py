@@ -6,6 +6,7 @@ Where it had waited for the runner already, it then logs that line a second time
 """
 
 from ollama_exporter.records.events.loads import (
+    CacheBuilt,
     LoadEvent,
     LoadFailed,
     LoadFinished,
@@ -14,6 +15,7 @@ from ollama_exporter.records.events.loads import (
     LoadRegistered,
     LoadStarted,
     LoadTried,
+    WindowCacheFollows,
 )
 from ollama_exporter.records.events.placement import Buffer, FreeRam, PlacementEvent, PlacementStep
 from ollama_exporter.records.runner import Failure, LoadTrouble, Runner, RunnerFacts
@@ -45,8 +47,14 @@ class Loads:
                 self._learn(event, at)
             case LoadForetold(facts):
                 self._foretell(facts)
-            case LoadStarted(facts):
-                self._begin(facts, at).announced = True
+            case LoadStarted(facts, model):
+                runner = self._begin(facts, at, announced=True)
+                if model:
+                    self._runners.name(runner, model)
+            case CacheBuilt(facts, cells):
+                self._cache_built(facts, cells, at)
+            case WindowCacheFollows():
+                (runner or self._begin(_NOTHING, at)).in_window_cache = True
             case LoadTried(facts) if runner:
                 runner.tried = facts
             case LoadFinished():
@@ -60,8 +68,8 @@ class Loads:
                 self._name_due = None
             case LoadTrouble():
                 self._troubled(event, at)
-            case LoadFailed(reason, weights):
-                self._failed(reason, weights, at)
+            case LoadFailed():
+                self._failed(event, at)
 
     def place(self, event: PlacementEvent, at: When) -> None:
         runner = self._runners.open or (self._begin(_NOTHING, at) if isinstance(event, Buffer) else None)
@@ -99,7 +107,7 @@ class Loads:
         cause = runner.trouble.reason if runner.trouble and not runner.announced else None
         self._runners.end(runner, Failure.KILLED if runner.suspected else cause, at)
 
-    def _begin(self, facts: RunnerFacts, at: When) -> RunnerState:
+    def _begin(self, facts: RunnerFacts, at: When, announced: bool = False) -> RunnerState:
         runners = self._runners
         if (previous := runners.loading) and previous.registered:
             self._unready.append(previous)
@@ -111,9 +119,12 @@ class Loads:
             [runner for runner in self._unready if runner in oldest or runner.facts.weights == facts.weights],
             at,
         )
+        runner = RunnerState(self._foretold.updated(facts), at.time, at.log, announced)
+        for listener in runners.on_start:
+            listener(runner, at)
         runners.dismiss(lambda runner: runner.facts.weights == facts.weights, at)
 
-        runners.open = runner = RunnerState(self._foretold.updated(facts), at.time, at.log)
+        runners.open = runner
         runner.placement, self._placement = self._placement, Placement()
         runner.wanted_cache_type = self.wanted_cache_type
         runners.history.append(runner)
@@ -142,6 +153,15 @@ class Loads:
             self._begin(_NOTHING, at).learn(facts)
         elif facts.gpu_failed:
             self._foretell(facts)
+
+    def _cache_built(self, facts: RunnerFacts, cells: int | None, at: When) -> None:
+        runner = self._runners.open or (self._begin(_NOTHING, at) if cells else None)
+        if not runner:
+            return
+        runner.learn(facts)
+        # Where the load's first lines are missing, nothing else gives its context.
+        if not (runner.facts.allocated_context or runner.facts.slot_cells or runner.in_window_cache):
+            runner.facts = runner.facts._replace(slot_cells=cells)
 
     def _ready(self, line: LoadFinished, at: When) -> None:
         runner, echo, self._echo_due = self._runners.loading, self._echo_due, False
@@ -178,11 +198,12 @@ class Loads:
                 self._runners.end(runner, trouble.reason, at)
                 self._verdict_due = True
 
-    def _failed(self, reason: Failure, weights: str | None, at: When) -> None:
-        runners = self._runners
+    def _failed(self, verdict: LoadFailed, at: When) -> None:
+        runners, reason, weights = self._runners, verdict.reason, verdict.weights
         if self._verdict_due:
             if runners.open:
                 runners.open.facts = RunnerFacts(weights=weights).updated(runners.open.facts)
+                runners.open.cause = verdict.cause
             runners.open, self._verdict_due = None, False
             return
         # The line that names no weights is the one for a runner that was registered.
@@ -194,6 +215,9 @@ class Loads:
                 runners.open if runners.open and is_open else self._begin(RunnerFacts(weights=weights), at)
             )
             runners.open = None
+        runner.cause = verdict.cause
+        if verdict.model:
+            runners.name(runner, verdict.model)
         if runner.suspected:
             reason = Failure.KILLED
         elif reason is Failure.OTHER and runner.trouble:

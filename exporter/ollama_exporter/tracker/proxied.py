@@ -3,17 +3,18 @@
 import re
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
-from ollama_exporter.records import versions
+from ollama_exporter.records import routes, versions
 from ollama_exporter.records.history import Trouble
 from ollama_exporter.records.names import UNKNOWN, canonical
 from ollama_exporter.records.readings import ModelInfo, Observation
+from ollama_exporter.records.request import Loss
 from ollama_exporter.records.routes import EMBEDDING, GENERATING
 from ollama_exporter.records.snapshot import (
     FILL_RATIOS,
-    Count,
     Override,
     ProxiedRoute,
     ProxyTally,
@@ -22,6 +23,7 @@ from ollama_exporter.records.snapshot import (
 )
 from ollama_exporter.records.thresholds import NEARLY_FULL
 from ollama_exporter.sizing.settings import configured_context
+from ollama_exporter.tracker.activity import Doubt
 from ollama_exporter.tracker.bounded import frozen
 from ollama_exporter.tracker.buckets import Buckets
 from ollama_exporter.tracker.runner import RunnerState
@@ -31,6 +33,8 @@ FIRST_TOKEN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 12
 
 _LOCAL_SUFFIX = re.compile(r": *local$", re.IGNORECASE)
 _MAX_WAITING = 1024
+_MAX_SERVED = 256
+_LOG_DELAY = 2.5  # seconds after a request's end in which its lines are read
 _ECHO_SECONDS = 10.0  # for which the log may still show a truncation that the proxy is counting
 
 
@@ -39,6 +43,14 @@ class ProxyLabels(NamedTuple):
 
     model: str
     endpoint: str
+
+
+class ProxyClient(NamedTuple):
+    product: str = "other"  # from a fixed list
+    address: str = ""
+
+    def __str__(self) -> str:
+        return self.address if self.product == "other" else f"{self.address} ({self.product})".strip()
 
 
 class ProxiedRequest(NamedTuple):
@@ -52,7 +64,9 @@ class ProxiedRequest(NamedTuple):
     stream_failed: bool = False
     fills_context: bool = False  # The prompt went into one context, whose size can be known.
     num_ctx: int | None = None
-    client: str = "other"
+    client: ProxyClient = ProxyClient()
+    too_long: bool = False  # Ollama itself refused the prompt.
+    seconds: float = 0
 
 
 class _Prompt(NamedTuple):
@@ -60,6 +74,13 @@ class _Prompt(NamedTuple):
     tokens: int
     num_ctx: int | None
     ended: float  # on the monotonic clock
+
+
+class _Served(NamedTuple):
+    began: float
+    ended: float
+    model: str
+    request: ProxiedRequest
 
 
 class _Route:
@@ -71,14 +92,13 @@ class _Route:
         self.fill = Buckets(FILL_RATIOS)
 
     def frozen(self) -> ProxiedRoute:
-        first_token, fill = self.first_token.frozen(), self.fill.frozen()
         return ProxiedRoute(
             requests=frozen(self.requests),
             in_flight=self.in_flight,
             stream_errors=self.stream_errors,
             usage=Usage._make(self.usage),
-            first_token=first_token if any(first_token.counts) else None,
-            fill=fill if any(fill.counts) else None,
+            first_token=self.first_token.frozen() if self.first_token else None,
+            fill=self.fill.frozen() if self.fill else None,
         )
 
 
@@ -95,7 +115,8 @@ class Proxied:
         self._server = Server()
         self._log_shows_fill = False
         self._echoes_until = 0.0
-        self.can_render = False
+        self._served: deque[_Served] = deque(maxlen=_MAX_SERVED)
+        self.is_on = self.can_render = False
 
     def observe(
         self, seen: Observation, server: Server, loaded: Sequence[RunnerState], log_shows_fill: bool
@@ -131,11 +152,19 @@ class Proxied:
         route = self._route(labels)
         route.requests[str(exchange.status)] += 1
         route.stream_errors += exchange.stream_failed
+        now = time.time()
+        if labels.endpoint in routes.INFERENCE:
+            self._served.append(_Served(now - exchange.seconds, now, labels.model, exchange))
+        if exchange.too_long:
+            self._tallies.named(labels.model).lose(
+                Loss.REJECTED, now, True, None, self.context(labels.model, exchange.num_ctx)
+            )
+            self._tallies.named(labels.model).note_client(Loss.REJECTED, now, str(exchange.client))
         route.usage = [total + (added or 0) for total, added in zip(route.usage, exchange.usage, strict=True)]
         if exchange.first_token_seconds is not None:
             route.first_token.add(exchange.first_token_seconds)
         if exchange.num_ctx and labels.model != UNKNOWN:
-            self._overridden(labels.model, exchange.client, exchange.num_ctx)
+            self._overridden(labels.model, exchange.client.product, exchange.num_ctx)
         if exchange.fills_context and exchange.usage.prompt_tokens:
             prompt = _Prompt(labels, exchange.usage.prompt_tokens, exchange.num_ctx, time.monotonic())
             if not self._fill(prompt, polled_since=False):
@@ -160,6 +189,30 @@ class Proxied:
         info = self._infos.get(self._label(model, served=True))
         return info.weights if info else None
 
+    def serving(self, weights: str | None) -> set[str]:
+        """The names on these weights, or on any, that have a request under way or just had one."""
+        running = (labels.model for labels, route in self._routes.items() if route.in_flight)
+        names = {*running, *(served.model for served in self._recent())} - {UNKNOWN}
+        return {name for name in names if not weights or self.weights(name) == weights}
+
+    def weights_behind(self, doubt: Doubt) -> set[str | None]:
+        """Those of the requests that ran at the time, with a prompt of that size."""
+        return {
+            self.weights(model)
+            for began, ended, model, request in self._served
+            if began <= doubt.until and doubt.since <= ended and request.usage.prompt_tokens == doubt.tokens
+        }
+
+    def client(self, address: str, tokens: int | None) -> str:
+        """An address from the access log, with the product that it was if the proxy saw the request."""
+        alike = (s.request for s in self._recent() if tokens in (None, s.request.usage.prompt_tokens))
+        clients = {str(request.client) for request in alike if request.client.address == address}
+        return clients.pop() if len(clients) == 1 else address
+
+    def _recent(self) -> Iterator[_Served]:
+        since = time.time() - _LOG_DELAY
+        return takewhile(lambda served: served.ended > since, reversed(self._served))
+
     def expect_echoes(self) -> None:
         self._echoes_until = time.monotonic() + _ECHO_SECONDS
 
@@ -167,13 +220,11 @@ class Proxied:
         """Whether a truncation in the log may be one that the proxy counts, or one of its renders."""
         return time.monotonic() < self._echoes_until
 
-    def dropped_history(self, model: str, context: int | None) -> None:
+    def dropped_history(self, model: str, context: int | None, client: ProxyClient) -> None:
         self.expect_echoes()
-        model = self._label(model, served=True)
-        tally = self._tallies.named(model)
-        tally.counts[Count.CHAT_CUTS] += 1
-        tally.chat_cut(time.time())
-        self._note(model, Trouble.CHAT_CUT, 0, context)
+        tally, now = self._tallies.named(self._label(model, served=True)), time.time()
+        tally.lose(Loss.HISTORY_DROPPED, now, True, None, context)
+        tally.note_client(Loss.HISTORY_DROPPED, now, str(client))
 
     def frozen(self) -> ProxyTally:
         return ProxyTally(
@@ -211,11 +262,10 @@ class Proxied:
             fill = prompt.tokens / context
             self._route(prompt.labels).fill.add(fill)
             if NEARLY_FULL < fill <= 1 and prompt.labels.endpoint in GENERATING and not self._log_shows_fill:
-                self._note(prompt.labels.model, Trouble.NEARLY_FULL, prompt.tokens, context)
+                self._tallies.named(prompt.labels.model).note(
+                    Trouble.NEARLY_FULL, time.time(), prompt.tokens, context
+                )
         return bool(context)
-
-    def _note(self, model: str, trouble: Trouble, tokens: int, context: int | None) -> None:
-        self._tallies.note(self._tallies.named(model), trouble, time.time(), tokens, context)
 
     def _forget(self, polled: float) -> None:
         """Series go when the ledger forgets their model, and a requested context when its model unloads."""

@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ollama_exporter.records.readings import ModelInfo, PsRow, RunnerProcess
-from ollama_exporter.records.runner import Failure, LoadTrouble, Runner, RunnerFacts
+from ollama_exporter.records.runner import HOST, Failure, LoadTrouble, Runner, RunnerFacts
 from ollama_exporter.records.settings import Engine
+from ollama_exporter.records.units import GIB
 from ollama_exporter.tracker.placement import Placement
+
+_SLACK = 1.3  # between the host memory that a runner logs and what it holds
+_UNLOGGED = GIB  # libraries and compute buffers
 
 
 class WeightsAndContext(NamedTuple):
@@ -36,7 +40,11 @@ class RunnerState:
     placement: Placement = field(default_factory=Placement)
     tried: RunnerFacts = field(default_factory=RunnerFacts)
     in_draft: bool = False
+    in_window_cache: bool = False  # Its cells are not the context's.
     trouble: LoadTrouble | None = None
+    cause: str | None = None  # of its failure, as Ollama stated it
+    last_words: str | None = None  # the error that it printed while it loaded
+    after_crash: bool = False
     suspected: bool = False  # of being the victim of a kill
     ended: float | None = None
     left: float | None = None  # when the log showed that it was resident no more
@@ -61,6 +69,13 @@ class RunnerState:
         return bool(
             self.placement.buffers or self.facts.n_ctx or (self.facts.total_context and not by_command_line)
         )
+
+    def could_hold(self, anonymous: int) -> bool:
+        """Whether the log allows it that much host memory. Weights may be mapped, and then do not count."""
+        logged = self.frozen()
+        least = logged.cache.get(HOST, 0) + (self.prompt_cache or 0)
+        most = least + logged.weights.get(HOST, 0) + _UNLOGGED
+        return not logged.weights or least / _SLACK <= anonymous <= most * _SLACK
 
     def is_built_again_by(self, facts: RunnerFacts) -> bool:
         """Whether these facts are about another context than the one that it has built."""
@@ -96,6 +111,13 @@ class RunnerState:
         dropped = self.facts.refused_cache_type or self.facts.kv_cache_type == "f16"
         return wanted if dropped and wanted != "f16" and not self.embedding else None
 
+    def _stated_cause(self) -> str | None:
+        """The scheduler's verdict can be as bare as `exit status 2`."""
+        cause, words = self.cause, self.last_words
+        if cause and words and self.failure is Failure.OTHER and words not in cause and cause not in words:
+            return f"{cause}; {words}"
+        return cause or words
+
     def frozen(self) -> Runner:
         runner = Runner(
             facts=self.facts,
@@ -108,6 +130,8 @@ class RunnerState:
             checkpoints=self.checkpoints,
             failure=self.failure,
             trouble=self.trouble,
+            cause=self._stated_cause() if self.failure else None,
+            after_crash=self.after_crash,
             refused=self.refused,
         )
         return self.placement.added_to(runner)

@@ -30,7 +30,8 @@ class Runners:
         self.failures: Counter[Failure] = Counter()
         self.last_failures: dict[Failure, float] = {}
         self.changes = 0  # grows whenever the runners may be different
-        self.on_end: Callable[[RunnerState], None] = lambda runner: None
+        self.on_start: list[Callable[[RunnerState, When], None]] = []
+        self.on_end: list[Callable[[RunnerState], None]] = []
 
     @property
     def loading(self) -> RunnerState | None:
@@ -41,8 +42,14 @@ class Runners:
         return list(islice(reversed(self.history), _LOOK_BACK))
 
     def resident_at(self, when: float) -> list[RunnerState]:
-        gone = (runner for runner in self.recent() if runner.left and when < runner.left)
-        return [runner for runner in (*self.resident.values(), *gone) if (runner.started or 0) <= when + 1]
+        booted = time.time() - time.monotonic()
+        gone = (
+            runner
+            for runner in self.recent()
+            if when < (runner.left or (booted + runner.gone_at if runner.gone_at else 0))
+        )
+        runners = dict.fromkeys((*self.resident.values(), *gone))
+        return [runner for runner in runners if (runner.started or 0) <= when + 1]
 
     def admit(self, runner: RunnerState, at: When) -> None:
         if self.resident.get(runner.facts.weights) is not runner:
@@ -83,7 +90,8 @@ class Runners:
                 self.last_failures[failure] = runner.ended
         if not runner.refused:
             self._count(runner, Count.LOADS, at)
-        self.on_end(runner)
+        for listener in self.on_end:
+            listener(runner)
 
     def name(self, runner: RunnerState, model: str) -> None:
         runner.name = model

@@ -7,7 +7,9 @@ from ollama_exporter.records import versions
 from ollama_exporter.records.events.startup import (
     DefaultContext,
     DeviceFound,
+    GpuRejected,
     Notice,
+    Rejection,
     ServerEvent,
     ServerSettings,
     ServerStarted,
@@ -35,11 +37,19 @@ class ServerLog:
         self._default_context: int | None = None
         self._discovery_timed_out = False
         self._devices: list[DeviceFound] = []
+        self._rejected: GpuRejected | None = None
         self.settings: ServerSettings | None = None
 
     @property
     def gpus(self) -> list[DeviceFound] | None:
         return [device for device in self._devices if device.library != "cpu"] if self._devices else None
+
+    @property
+    def rejected_gpu(self) -> GpuRejected | None:
+        """It matters only when Ollama is left with no GPU, and nobody meant that."""
+        return (
+            self._rejected if self.gpus == [] and not (self.settings and self.settings.gpus_hidden) else None
+        )
 
     def apply(self, event: ServerEvent, at: When) -> bool:
         """True if this is the first line of a new server."""
@@ -56,6 +66,10 @@ class ServerLog:
                 self._version, self._starting = version, False
             case DeviceFound() if len(self._devices) < _MAX_DEVICES:
                 self._devices.append(event)
+            case GpuRejected(Rejection.INTEGRATED) if self.settings and self.settings.integrated_gpu is False:
+                pass
+            case GpuRejected(why) if not self._rejected or why.value < self._rejected.why.value:
+                self._rejected = event
             case DefaultContext(tokens):
                 self._default_context = tokens
             case Notice.GPU_DISCOVERY_TIMED_OUT:
@@ -103,7 +117,7 @@ class ServerLog:
         if gpus := self.gpus:
             self._had_gpus, self._had_gpus_until = len(gpus), at.time
         self._started, self._discovery_timed_out, self._devices = at.time, False, []
-        self._version = self._default_context = self.settings = None
+        self._version = self._default_context = self.settings = self._rejected = None
 
     def _default(
         self, version: str | None, settings: ServerSettings | None, vram: int | None
@@ -121,6 +135,8 @@ class ServerLog:
     def _gpu_lost(
         self, seen: Observation | None, host_gpus: Sequence[Gpu], runner: RunnerState | None
     ) -> str | None:
+        if self.rejected_gpu:
+            return "Ollama found a GPU and rejected it"
         if self.gpus == []:
             since = seen.time - self._had_gpus_until if seen and self._had_gpus_until else 0
             if self._had_gpus and since < GPU_MEMORY:

@@ -1,18 +1,22 @@
 """Copies the tracker's state, under its lock. Sizing follows outside it, in `pricing`."""
 
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from itertools import compress
 
 from ollama_exporter.records.history import History
-from ollama_exporter.records.readings import ModelInfo, Observation
+from ollama_exporter.records.readings import ModelInfo, Observation, SourceState
 from ollama_exporter.records.runner import Runner
 from ollama_exporter.records.settings import Engine
-from ollama_exporter.records.snapshot import Server, Snapshot
+from ollama_exporter.records.snapshot import Server, Snapshot, Visible
 from ollama_exporter.records.thresholds import STUCK_AFTER
 from ollama_exporter.tracker.bounded import frozen
 from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.silence import SILENT
 from ollama_exporter.tracker.state import State
+
+_MAX_NAMES = 64
 
 
 def copy_state(state: State, with_history: bool) -> Snapshot:
@@ -22,12 +26,18 @@ def copy_state(state: State, with_history: bool) -> Snapshot:
     last_answer = (state.access.last_answer or 0) if visible.log and not state.logs.replaying else None
     loaded = (
         [
-            _loaded(runner, state.listing.is_up(runner, seen), seen, server, last_answer)
+            _with_requests(
+                _loaded(runner, state.listing.is_up(runner, seen), seen, server, last_answer),
+                runner,
+                state,
+                visible,
+            )
             for runner in state.listing.current
         ]
         if seen
         else []
     )
+    silent = SourceState.of("requests", SILENT)
     return Snapshot(
         now=None if state.saved_log else time.time(),
         unit=state.unit,
@@ -47,9 +57,10 @@ def copy_state(state: State, with_history: bool) -> Snapshot:
         last_load_failures=frozen(state.runners.last_failures),
         load_durations=state.runners.durations.frozen(),
         evictions=state.evictions,
+        failures=state.failures.frozen(None if state.saved_log else time.time(), with_history),
         requests=frozen(state.access.requests),
         request_durations=frozen({route: each.frozen() for route, each in state.access.durations.items()}),
-        sources=state.logs.with_polled(seen),
+        sources=state.logs.with_polled(seen) + (silent,) * state.is_silent(server),
         log_counts=frozen(state.logs.counts),
         proxy=state.proxied.frozen(),
         history=_history(state, infos) if with_history else History(),
@@ -70,8 +81,6 @@ def _loaded(
     if alive and state.facts.engine is Engine.LLAMA_SERVER:
         limit = state.facts.prompt_cache_limit
         runner = runner._replace(
-            # Its size is logged when a request changes it, so it is empty if the whole load was seen without.
-            prompt_cache=state.prompt_cache or (0 if state.announced else state.prompt_cache),
             prompt_cache_limit=server.default_prompt_cache if limit is None else limit,
         )
     else:
@@ -90,6 +99,29 @@ def _loaded(
     )
 
 
+def _with_requests(runner: Runner, tracked: RunnerState, state: State, visible: Visible) -> Runner:
+    """What the lines about requests say of a runner holds only while they come and can be tied to it."""
+    trails = state.requests.trails
+    runner = runner._replace(names=_names(runner, state.listing.names_on(runner.facts.weights or "")))
+    if runner.up is False or runner.facts.engine is not Engine.LLAMA_SERVER:
+        return runner._replace(checkpoints=None)
+    if not visible.prompts:
+        return runner._replace(prompt_cache=None, checkpoints=None)
+    trail = trails.find(tracked)
+    suspected = [each for each in trails.unknown if tracked in each.suspects and each.last >= 0]
+    whole = tracked.announced and not suspected
+    # Their sizes are logged when a request changes them, so they are 0 if the whole run was seen without.
+    return runner._replace(
+        running=None if any(each.running for each in suspected) else len(trail.running) if trail else 0,
+        prompt_cache=runner.prompt_cache or (0 if whole else runner.prompt_cache),
+        checkpoints=runner.checkpoints or (0 if whole else runner.checkpoints),
+    )
+
+
+def _names(runner: Runner, on_its_weights: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, (runner.name, *on_its_weights))))
+
+
 def _is_stuck(runner: RunnerState, now: float, last_answer: float) -> bool:
     """The expiry moves only when a runner goes idle, so a busy one can be past it too."""
     expires = runner.ps and runner.ps.expires
@@ -101,15 +133,27 @@ def _is_stuck(runner: RunnerState, now: float, last_answer: float) -> bool:
 def _history(state: State, infos: Mapping[str, ModelInfo]) -> History:
     runners = state.runners
     past = [runner._replace(info=infos.get(runner.label)) for runner in map(runners.frozen, runners.history)]
+    named: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
+    for runner in past:
+        if runner.name and len(names := named[runner.facts.weights]) < _MAX_NAMES:
+            names[runner.name] = None
+    past = [
+        runner._replace(
+            names=_names(runner, state.listing.names_on(runner.facts.weights) or named[runner.facts.weights])
+        )
+        if runner.facts.weights
+        else runner
+        for runner in past
+    ]
     period = state.logs.period
     # A load is counted when it ends.
     listed = [period.holds(runner.ended or runner.started) for runner in runners.history]
-    return History(
+    history = History(
         runners=tuple(compress(past, listed)),
         unlisted=tuple(compress(past, (not shown for shown in listed))),
         unstarted=state.loads.unstarted(),
-        cuts=tuple(cut._replace(model=runners.model_of(runner)) for cut, runner in state.requests.cuts),
+        cuts=state.counts.cuts(),
         kills=tuple(kill.frozen(runners) for kill in state.kills.history if kill.at.listed),
-        troubles=frozen(state.tallies.troubles(time.time())),
         largest_prompt_cache=state.requests.largest_cache,
     )
+    return state.tallies.added_to(history)

@@ -4,15 +4,18 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, get_args
 
-from ollama_exporter.records import versions
+from ollama_exporter.records import routes, versions
 from ollama_exporter.records.events import Event
+from ollama_exporter.records.events.failures import FailureEvent
 from ollama_exporter.records.events.kills import KillEvent
-from ollama_exporter.records.events.loads import LoadEvent
+from ollama_exporter.records.events.loads import LoadEvent, LoadRegistered
 from ollama_exporter.records.events.placement import PlacementEvent
 from ollama_exporter.records.events.requests import (
     Answered,
     ChatCut,
     ContextShifted,
+    InputTooLong,
+    MlxPrompt,
     PromptBegan,
     PromptEvent,
     PromptRejected,
@@ -24,6 +27,10 @@ from ollama_exporter.records.period import Period
 from ollama_exporter.records.readings import Observation
 from ollama_exporter.records.snapshot import Server, Visible
 from ollama_exporter.tracker.access import AccessLog
+from ollama_exporter.tracker.activity import Activity
+from ollama_exporter.tracker.counts import RequestCounts
+from ollama_exporter.tracker.crashes import Crashes
+from ollama_exporter.tracker.failures import FailureLog
 from ollama_exporter.tracker.kills import Kills
 from ollama_exporter.tracker.listing import Listing
 from ollama_exporter.tracker.loads import Loads
@@ -32,11 +39,13 @@ from ollama_exporter.tracker.proxied import Proxied
 from ollama_exporter.tracker.requests import Requests
 from ollama_exporter.tracker.runners import Runners
 from ollama_exporter.tracker.server import ServerLog
+from ollama_exporter.tracker.silence import Silence
 from ollama_exporter.tracker.tallies import Tallies
 from ollama_exporter.tracker.victims import Victims
 from ollama_exporter.tracker.when import When
 
 _EARLIER_SERVERS = 64
+_LOGS_CUT_EMBEDDINGS = (0, 13, 3)
 
 
 class State:
@@ -44,17 +53,20 @@ class State:
         self.unit, self.saved_log = unit, saved_log
         self.latest = When()
         self.logs = Logs(period, saved_log)
-        self.tallies = Tallies(windowed=not saved_log and not period.is_bounded, period=period)
+        self.tallies = Tallies(windowed=not saved_log and not period.is_bounded)
         self.server = ServerLog()
         self.runners = Runners(self.tallies, remembered)
         self.loads = Loads(self.runners)
-        self.requests = Requests(self.tallies, self.runners, remembered)
+        self.proxied = Proxied(self.tallies)
+        self.counts = RequestCounts(self.tallies, self.runners, self.proxied, remembered)
+        self.requests = Requests(self.counts, self.runners)
+        self.activity, self.silence = Activity(), Silence()
         self.access = AccessLog(self.tallies)
         self.victims = Victims(unit, saved_log)
         self.kills = Kills(self.tallies, self.runners, self.victims, remembered, saved_log)
+        self.crashes = Crashes(self.tallies, self.runners, self.requests, self.kills, remembered)
+        self.failures = FailureLog(self.crashes, self.runners, self.server)
         self.listing = Listing(self.tallies, self.runners)
-        self.proxied = Proxied(self.tallies)
-        self.proxy_on = False
         self.seen: Observation | None = None
         self.earlier: deque[tuple[float, Server]] = deque(maxlen=_EARLIER_SERVERS)
         self.restarts = 0
@@ -67,10 +79,17 @@ class State:
                 (PlacementEvent, self.loads.place),
                 (PromptEvent, self.requests.apply),
                 (KillEvent, self.kills.apply),
+                (FailureEvent, self.failures.apply),
             )
             for kind in get_args(events)
         }
-        self._handlers |= {ChatCut: self._apply_chat_cut, Answered: self.access.apply}
+        self._handlers |= {
+            Answered: self._apply_answer,
+            ChatCut: self._apply_chat_cut,
+            LoadRegistered: self._apply_registration,
+            PromptBegan: self._apply_task,
+            MlxPrompt: self._apply_task,
+        }
 
     def apply(self, source: str, log: str, decoded: Decoded, counted: bool) -> None:
         if decoded.uid is not None:
@@ -87,9 +106,37 @@ class State:
         self.listing.observe(
             self.seen, bool(self.logs.replaying), self.logs.show_ollama(self.seen), self.latest
         )
-        if self.proxy_on:
+        if self.proxied.is_on:
             server = self.describe_server()
             self.proxied.observe(self.seen, server, self.listing.current, self.visible(server).prompts)
+
+    def judge_doubts(self, seen: Observation) -> None:
+        """Asks the proxy and the polls about the requests that the log alone ties to no runner."""
+        trails = self.requests.trails
+        self.activity.observe(seen, self.listing.current)
+        if self.logs.replaying:
+            return
+        trails.incomplete &= not seen.api
+        for trail in list(trails.unknown):
+            if not (doubt := trail.doubt):
+                trail.give_up()
+            elif doubt.read < seen.began:
+                weights = self.proxied.weights_behind(doubt)
+                named = [runner for runner in trail.suspects if runner and runner.facts.weights in weights]
+                runner, can_tell = (
+                    (named[0], False) if len(named) == 1 else self.activity.judge(doubt, trail.suspects)
+                )
+                if runner:
+                    trails.identify(trail, runner)
+                elif not can_tell:
+                    trail.give_up()
+        self.requests.settle(everything=False)
+
+    def is_silent(self, server: Server) -> bool:
+        """Whether a version that logs each request has stopped doing so."""
+        installed = self.seen.api.installed if self.seen and self.seen.api else ()
+        logs_requests = server.version and versions.parse_version(server.version) >= versions.LLAMA_SERVER
+        return bool(logs_requests) and self.silence.is_silent(any(model.remote for model in installed))
 
     def describe_server(self) -> Server:
         placed = (runner for runner in reversed(self.runners.history) if runner.gpu_ratio is not None)
@@ -102,15 +149,25 @@ class State:
 
     def visible(self, server: Server) -> Visible:
         seen, log = self.requests.seen, self.logs.show_ollama(self.seen)
-        debug = log and bool(server.settings and server.settings.debug)
-        prompts = log and versions.parse_version(server.version) >= versions.LLAMA_SERVER
+        debug, version = (
+            log and bool(server.settings and server.settings.debug),
+            versions.parse_version(server.version),
+        )
+        tasks = (log and version >= versions.LLAMA_SERVER) or not seen.isdisjoint(
+            (PromptBegan, Timing, PromptRejected)
+        )
+        tasks = tasks and not self.is_silent(server)
+        older = InputTooLong in seen or (log and _LOGS_CUT_EMBEDDINGS <= version < versions.LLAMA_SERVER)
         return Visible(
             log=log,
             access=self.logs.show_access(self.seen),
             kills=self.logs.show_kills() or bool(self.kills.history),
             chat_cuts=self.logs_chat_cuts(server) or self.proxied.can_render,
-            shifts=debug or prompts or ContextShifted in seen,
-            prompts=prompts or not seen.isdisjoint((PromptBegan, Timing, PromptRejected)),
+            inferred_chat_cuts=tasks and not self.logs_chat_cuts(server),
+            shifts=debug or tasks or ContextShifted in seen,
+            refusals=tasks or older or self.proxied.is_on,
+            embedding_cuts=tasks or older,
+            prompts=tasks,
         )
 
     def _apply_server_event(self, event: ServerEvent, at: When) -> None:
@@ -121,9 +178,32 @@ class State:
             self.evictions += at.counted and bool(self.runners.resident or not self.restarts)
         elif self.server.apply(event, at):
             self.restarts += 1
+            self.crashes.server_restarted(at)
             self.loads.server_restarted(at)
             self.requests.server_restarted()
+            self.silence = Silence()
+            self.counts.log_shows_drops = bool(self.server.settings and self.server.settings.debug)
             self.loads.wanted_cache_type = self.server.settings and self.server.settings.kv_cache_type
+
+    def _apply_registration(self, event: LoadRegistered, at: When) -> None:
+        self.loads.apply(event, at)
+        self.silence.loaded()
+        known = {*self.runners.resident.values(), self.runners.loading} - {None}
+        self.requests.trails.incomplete = not self.restarts and (event.runners or 0) > len(known)
+
+    def _apply_task(self, event: PromptBegan | MlxPrompt, at: When) -> None:
+        self.silence.task_began()
+        self.requests.apply(event, at)
+
+    def _apply_answer(self, line: Answered, at: When) -> None:
+        self.access.apply(line, at)
+        self.failures.answers.apply(line, at)
+        if line.route in routes.INFERENCE:
+            self.silence.answered(line)
+            self.requests.answered(line, at)
+            if at.counted and not self.saved_log:
+                doubts = (trail.doubt for trail in self.requests.trails.unknown if trail.doubt)
+                self.activity.answered(doubts, line.seconds)
 
     def _apply_chat_cut(self, event: ChatCut, at: When) -> None:
         if at.counted and self.proxied.is_echo():

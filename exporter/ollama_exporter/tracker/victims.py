@@ -16,6 +16,10 @@ _UNMAPPED_UID = 65534  # Under PrivateUsers=, /proc shows every other user as th
 _REMEMBERED = 1024
 
 
+def has_ollamas_name(comm: str) -> bool:
+    return comm in ("ollama", "ollama_llama_se", "ollama-mlx", *_SHARED_NAMES) or comm.startswith(".ollama")
+
+
 class Verdict(Enum):
     OURS = auto()
     PRESUMED = auto()
@@ -55,10 +59,7 @@ class Victims:
     def judge(self, victim: ProcessKilled, when: float | None, loading: bool) -> Verdict:
         if victim.cgroup and self.holds_ollama(victim.cgroup):
             return Verdict.OURS
-        own_name = victim.comm in ("ollama", "ollama_llama_se", "ollama-mlx") or victim.comm.startswith(
-            ".ollama"
-        )
-        if not own_name and victim.comm not in _SHARED_NAMES:
+        if not has_ollamas_name(victim.comm):
             return Verdict.OTHER
         if victim.pid in self._pids:
             return Verdict.OURS
@@ -72,7 +73,7 @@ class Victims:
             if not (contained and when and when < self._known_since):
                 return Verdict.OTHER
         in_another_service = victim.cgroup and victim.cgroup.endswith(".service")
-        if own_name:
+        if victim.comm not in _SHARED_NAMES:
             return Verdict.OTHER if in_another_service and not self._saved_log else Verdict.OURS
         if in_another_service:
             return Verdict.OTHER

@@ -12,7 +12,7 @@ from ollama_exporter.records.history import History
 from ollama_exporter.records.runner import Runner
 from ollama_exporter.records.snapshot import Count, ModelTally, Snapshot
 from ollama_exporter.records.units import format_bytes, format_duration, format_tokens
-from ollama_exporter.web.page_charts import context_bar, curve, memory_bar
+from ollama_exporter.web.page_charts import context_bar, curve, memory_bar, needs_bar
 
 REFRESH = 10  # seconds
 _EVENTS_SHOWN = 12
@@ -53,6 +53,7 @@ def _events(history: History) -> Iterator[_Event]:
         )
     for cut in history.cuts:
         detail = f"{cut.sent:,} tokens cut to {cut.kept:,}" if cut.sent and cut.kept else ""
+        detail += f" from {cut.client}" if cut.client else ""
         yield _Event(cut.time or 0, "warning", "Prompt cut", title(cut.model), detail)
     for kill in history.kills:
         victim = title(kill.runner.identity) if kill.ours and kill.runner else kill.comm or "A unit"
@@ -88,6 +89,9 @@ def _card(model: Runner, snapshot: Snapshot) -> dict[str, object]:
     return {
         "model": model,
         "context": context_bar(model),
+        "needs": needs_bar(
+            model, snapshot.history.traffic.get(model.label) if snapshot.visible.prompts else None
+        ),
         "memory": memory_bar(model, limit),
         "curve": curve(model),
         "requester": snapshot.requester(model),

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from ollama_exporter.records.request import Traffic
 from ollama_exporter.records.runner import Runner
 from ollama_exporter.sizing.price import price
 
@@ -21,6 +22,13 @@ class Part(NamedTuple):
 class ContextBar(NamedTuple):
     applied: float
     fit: float | None
+
+
+class NeedsBar(NamedTuple):
+    traffic: Traffic
+    p50: float
+    p99: float
+    applied: float
 
 
 class MemoryBar(NamedTuple):
@@ -43,6 +51,13 @@ def context_bar(model: Runner) -> ContextBar | None:
         return None
     scale = max(model.facts.trained_context or 0, model.context)
     return ContextBar(100 * model.context / scale, None if model.fit is None else 100 * model.fit / scale)
+
+
+def needs_bar(model: Runner, traffic: Traffic | None) -> NeedsBar | None:
+    if not traffic or not model.context:
+        return None
+    scale = max(traffic.context, model.context)
+    return NeedsBar(traffic, *(100 * tokens / scale for tokens in (traffic.p50, traffic.p99, model.context)))
 
 
 def memory_bar(model: Runner, limit: int | None) -> MemoryBar | None:

@@ -7,7 +7,9 @@ from rich.console import Console
 from rich.table import Table
 
 from ollama_exporter.cli.terminal import console, print_commands, table, text
-from ollama_exporter.findings.finding import Finding
+from ollama_exporter.findings.finding import Finding, title
+from ollama_exporter.records.names import UNKNOWN
+from ollama_exporter.records.request import Traffic
 from ollama_exporter.records.runner import Runner
 from ollama_exporter.records.snapshot import Snapshot
 from ollama_exporter.records.units import format_bytes, plural
@@ -49,6 +51,11 @@ def print_report(
                 f"These are the last {_LOADS_SHOWN} loads; --json lists {len(loads):,}.", style="dim"
             )
 
+    if snapshot.history.traffic and snapshot.visible.prompts:
+        output.print("\nWhat the traffic needs", style="bold")
+        for model, traffic in sorted(snapshot.history.traffic.items()):
+            _paragraph(output, _needs(snapshot, model, traffic))
+
     for finding in findings:
         _print_finding(output, finding)
     if all(finding.severity == "info" for finding in findings):
@@ -75,6 +82,20 @@ def _paragraph(output: Console, words: str) -> None:
     lines = text(words).wrap(output, output.width - 2) if output.is_terminal else [text(words)]
     for line in lines:
         output.print(f"  {line.plain.rstrip()}", soft_wrap=True)
+
+
+def _needs(snapshot: Snapshot, model: str, traffic: Traffic) -> str:
+    runner, requests = snapshot.runner(model), plural(traffic.requests, "request")
+    line = f"{title(None if model == UNKNOWN else model)}: "
+    if traffic.is_lower_bound:
+        line += f"holding 99% of its {requests} takes a context of at least {traffic.context:,}"
+    else:
+        line += f"a context of {traffic.context:,} holds 99% of its {requests}"
+    line += f", and it has {runner.context:,}." if runner and runner.context else "."
+    line += f" Half need at most {traffic.p50:,} tokens, and the longest {traffic.most:,}."
+    return line + f" {traffic.unmeasured:,} needed more than their context, by an unknown amount." * bool(
+        traffic.unmeasured
+    )
 
 
 def _known(value: Value | None, show: Callable[[Value], str] = "{:,}".format) -> str:

@@ -5,9 +5,9 @@ A RUNNER row matches the body of one of llama.cpp's, and is called with its task
 pattern captured.
 """
 
-from ollama_exporter.grammar.rows import loads, placement, requests, startup
+from ollama_exporter.grammar.rows import failures, loads, placement, requests, startup
 from ollama_exporter.grammar.table import Rows
 
-_TOPICS = (requests, placement, loads, startup)
+_TOPICS = (requests, placement, loads, startup, failures)
 SERVER: Rows = {shape: row for topic in _TOPICS for shape, row in topic.SERVER.items()}
 RUNNER: Rows = {shape: row for topic in _TOPICS for shape, row in topic.RUNNER.items()}

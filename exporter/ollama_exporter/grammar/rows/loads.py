@@ -3,11 +3,14 @@
 import math
 import re
 
+from ollama_exporter.grammar import causes
 from ollama_exporter.grammar.command import parse_command
 from ollama_exporter.grammar.table import Fields, Rows
 from ollama_exporter.records import values
 from ollama_exporter.records.events import Event
+from ollama_exporter.records.events.failures import Reason
 from ollama_exporter.records.events.loads import (
+    CacheBuilt,
     LoadFailed,
     LoadFinished,
     LoadForetold,
@@ -15,34 +18,31 @@ from ollama_exporter.records.events.loads import (
     LoadRegistered,
     LoadStarted,
     LoadTried,
+    WindowCacheFollows,
 )
 from ollama_exporter.records.events.requests import Task
-from ollama_exporter.records.names import canonical, weights_id
-from ollama_exporter.records.runner import HOST, Failure, LoadTrouble, RunnerFacts
+from ollama_exporter.records.names import canonical, is_name, weights_id
+from ollama_exporter.records.runner import Failure, LoadTrouble, RunnerFacts
+from ollama_exporter.records.settings import Engine
 from ollama_exporter.records.values import integer
 
 _REQUEST_FIELD = re.compile(r"[{ ](\w{1,20}):(\w{0,20})(?=[ \[}])")
 
-# The first that fits wins: the text of one failure can quote the errors that led to it.
-_FAILURES = [
-    (re.compile(pattern), reason)
-    for pattern, reason in (
-        ("(?i)cache quantization requires|quantized V cache|unsupported cache type", Failure.CACHE_TYPE),
-        ("more system memory|allocate CPU|allocate \\w{1,9}_Host|std::bad_alloc", Failure.HOST_MEMORY),
-        (
-            "cudaMalloc|(?:CUDA|ROCm) error: out of memory|OutOfDeviceMemory|Device memory allocation"
-            "|allocate (?:CUDA|ROCm|Vulkan|Metal|SYCL)",
-            Failure.GPU_MEMORY,
-        ),
-        ("signal: (?:killed|terminated)|exit code -1", Failure.KILLED),
-        ("timed out|context canceled|deadline exceeded|connection closed", Failure.TIMEOUT),
-    )
-]
+_CACHE_TYPE = re.compile("(?i)cache quantization requires|quantized V cache|unsupported cache type")
+_TOO_LARGE_FOR_MLX = re.compile("model requires .{1,20} but only .{1,20} are available")
+_KILLED = re.compile("signal: (?:killed|terminated)|exit code -1")
+_TIMEOUT = re.compile("timed out|timeout waiting|context canceled|deadline exceeded|connection closed")
+_PREAMBLE = re.compile(r"(?:llama runner|llama-server) process has terminated: (?:exit status \w+: )?")
 
 
 def _started(fields: Fields) -> Event | None:
     facts = parse_command(fields.get("cmd", "").split())
     return LoadStarted(facts) if facts else None
+
+
+def _weights_named(fields: Fields) -> Event | None:
+    weights = weights_id(fields.get("model", ""))
+    return None if is_name(weights) else RunnerFacts(weights=weights)
 
 
 def _load_request(fields: Fields) -> Event | None:
@@ -74,19 +74,46 @@ def _cache_type_refused(fields: Fields, flash_attention: str = "") -> Event | No
     return None if refused in (None, "f16") else LoadForetold(facts)
 
 
+def _failure(error: str) -> Failure:
+    """The first that fits wins: the text of one failure can quote the errors that led to it."""
+    reason = causes.reason(error)
+    if _CACHE_TYPE.search(error):
+        return Failure.CACHE_TYPE
+    if reason is Reason.HOST_MEMORY:
+        return Failure.HOST_MEMORY
+    if reason is Reason.GPU_MEMORY or _TOO_LARGE_FOR_MLX.search(error):
+        return Failure.GPU_MEMORY
+    if _KILLED.search(error):
+        return Failure.KILLED
+    return Failure.TIMEOUT if _TIMEOUT.search(error) else Failure.OTHER
+
+
 def _failed(fields: Fields) -> Event:
-    error, model = fields.get("error", ""), fields.get("model")
-    reason = next((reason for pattern, reason in _FAILURES if pattern.search(error)), Failure.OTHER)
-    return LoadFailed(reason, weights_id(model) if model else None)
+    error, model = causes.unquoted(fields.get("error", "")), fields.get("model")
+    weights = weights_id(model) if model else None
+    # Before a runner starts, the scheduler gives the model's name in place of its weights.
+    name = weights if weights and is_name(weights) else None
+    return LoadFailed(_failure(error), weights, causes.cleaned(_PREAMBLE.sub("", error)) or None, name)
+
+
+def _mlx_started(fields: Fields) -> Event:
+    name = weights_id(model) if (model := fields.get("model")) else None
+    facts = RunnerFacts(weights=name, port=integer(fields.get("port")), engine=Engine.MLX, parallel=1)
+    return LoadStarted(facts, name)
+
+
+def _reduced(fields: Fields) -> Event:
+    failed = integer(fields.get("effective_num_ctx") or fields.get("old_num_ctx"))
+    return LoadForetold(RunnerFacts(context_reduced=True, reduced_from=failed))
+
+
+def _cache_built(_: Task | None, cells: str, slots: str, kind: str) -> Event:
+    facts = RunnerFacts(parallel=integer(slots) or None, kv_cache_type=values.cache_type(kind))
+    return CacheBuilt(facts, integer(cells) or None)
 
 
 def _named(model: str | None, weights: str | None = None) -> Event | None:
     return LoadNamed(canonical(model), weights and weights_id(weights)) if model else None
-
-
-def _allocation_failed(_: Task | None, device: str) -> Event:
-    on_host = values.device(device) == HOST
-    return LoadTrouble(Failure.HOST_MEMORY if on_host else Failure.GPU_MEMORY, fatal=False)
 
 
 SERVER: Rows = {
@@ -97,18 +124,16 @@ SERVER: Rows = {
     r"model architecture does not currently support parallel": lambda f: LoadForetold(
         RunnerFacts(parallel_forced=True)
     ),
-    r"llama-server load failed; reducing automatic context": lambda f: LoadForetold(
-        RunnerFacts(context_reduced=True)
-    ),
+    r"llama-server load failed; reducing automatic context": _reduced,
     r'offload(?: to \w{1,9}")? (?:library|layers\.requested)=': lambda f: LoadForetold(
         RunnerFacts(
             layers_offloaded=integer(f.get("layers.offload")), layers_total=integer(f.get("layers.model"))
         )
     ),
     r'starting (?:llama server|runner|llama-server)"': _started,
-    r'starting mlx runner subprocess"': lambda f: LoadStarted(
-        RunnerFacts(weights=weights_id(f.get("model", "")), port=integer(f.get("port")))
-    ),
+    r'starting mlx runner subprocess"': _mlx_started,
+    # The command line of a split model names no blob.
+    r'loading model via llama-server"': _weights_named,
     r'loading model" "model layers"=<int>': lambda f, layers: RunnerFacts(layers_total=int(layers)),
     r"load request=": _load_request,
     r"offloaded <int>/<int> layers to GPU": lambda f, offloaded, total: RunnerFacts(
@@ -124,6 +149,7 @@ SERVER: Rows = {
     ),
     r'model is too large for system memory"': lambda f: LoadFailed(Failure.HOST_MEMORY, None),
     r'(?:Load failed|NewLlamaServer failed|failed to create server|error loading llama server)"': _failed,
+    r'failed to load model metadata"': _failed,
 }
 
 RUNNER: Rows = {
@@ -131,15 +157,12 @@ RUNNER: Rows = {
     r"n_ctx_(?:per_)?seq {1,24}= <int>$": lambda _, n: RunnerFacts(slot_cells=int(n) or None),
     r"n_seq_max {1,24}= <int>$": lambda _, n: RunnerFacts(parallel=int(n) or None),
     r"n_ctx_train {1,24}= <int>$": lambda _, n: RunnerFacts(trained_context=int(n) or None),
-    r"(?:flash_attn {1,24}=|Flash Attention(?: was auto, set to)?) (0|1|enabled|disabled)": (
-        lambda _, state: RunnerFacts(flash_attention=values.switch(state))
-    ),
+    r"(?:flash_attn {1,24}=|Flash Attention(?:(?: was auto| not supported), set to)?)"
+    r" (0|1|enabled|disabled)": (lambda _, state: RunnerFacts(flash_attention=values.switch(state))),
     r"(?:KV self )?size {1,2}= {1,9}[\d.]{1,20} MiB"
-    r"(?: \([\w ,]{1,40}?<int>/ ?\d{1,4} seqs\))?, K \((\w{1,8})\)": (
-        lambda _, slots, kind: RunnerFacts(
-            parallel=values.integer(slots) or None, kv_cache_type=values.cache_type(kind)
-        )
-    ),
+    r"(?: \( {0,6}<int> cells, {1,4}\d{1,4} layers, {1,3}<int>/ ?\d{1,4} seqs\))?"
+    r", K \((\w{1,8})\)": _cache_built,
+    r"creating {1,6}SWA KV cache": lambda _: WindowCacheFollows(),
     r"offloaded <int>/<int> layers to GPU": lambda _, offloaded, total: RunnerFacts(
         layers_offloaded=int(offloaded), layers_total=int(total)
     ),
@@ -149,10 +172,7 @@ RUNNER: Rows = {
     ),
     r"prompt cache is disabled": lambda _: RunnerFacts(prompt_cache_limit=0),
     r"failed to initialize (?:CUDA|ROCm)": lambda _: RunnerFacts(gpu_failed=True),
-    r"V cache quantization requires flash_attn|quantized V cache was requested": lambda _: LoadTrouble(
+    r"V cache quantization requires|quantized V cache (?:was requested|requires)": lambda _: LoadTrouble(
         Failure.CACHE_TYPE, fatal=True
     ),
-    r"(?:error loading model: )?(?:failed|unable) to allocate (\w{1,24}) buffer": _allocation_failed,
-    r"allocating [\d.]{1,20} MiB on device \d{1,3}: cudaMalloc failed|Device memory allocation of size"
-    r"|(?:CUDA|ROCm) error: out of memory": lambda _: LoadTrouble(Failure.GPU_MEMORY, fatal=False),
 }

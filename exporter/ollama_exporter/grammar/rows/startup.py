@@ -2,11 +2,19 @@
 
 import re
 
+from ollama_exporter.grammar import causes
 from ollama_exporter.grammar.settings import from_config_line
 from ollama_exporter.grammar.table import Fields, Rows
 from ollama_exporter.records import values
 from ollama_exporter.records.events import Event
-from ollama_exporter.records.events.startup import DefaultContext, DeviceFound, Notice, ServerStarted
+from ollama_exporter.records.events.startup import (
+    DefaultContext,
+    DeviceFound,
+    GpuRejected,
+    Notice,
+    Rejection,
+    ServerStarted,
+)
 from ollama_exporter.records.values import integer
 
 
@@ -24,6 +32,17 @@ def _device(fields: Fields) -> Event | None:
     )
 
 
+def _rejected(why: Rejection, *details: str | None) -> Event:
+    return GpuRejected(why, *(causes.cleaned(detail or "")[:80] for detail in details))
+
+
+def _discovery_failed(fields: Fields) -> Event | None:
+    error = fields.get("error", "")
+    if re.search("timeout|deadline", error):
+        return Notice.GPU_DISCOVERY_TIMED_OUT
+    return GpuRejected(Rejection.NOT_INITIALISED) if "runner crashed" in error else None
+
+
 SERVER: Rows = {
     r'server config"': lambda f: from_config_line(f.get("env", "")),
     r"Listening on \S{1,99} \(version ([\w.+-]{1,40})\)": lambda f, version: ServerStarted(version),
@@ -32,8 +51,31 @@ SERVER: Rows = {
         DefaultContext(tokens) if (tokens := integer(f.get("default_num_ctx"))) else None
     ),
     r"(?:llama-server )?GPU discovery watchdog timed out": lambda f: Notice.GPU_DISCOVERY_TIMED_OUT,
-    r"failure during (?:llama-server )?GPU discovery": lambda f: (
-        Notice.GPU_DISCOVERY_TIMED_OUT if re.search("timeout|deadline", f.get("error", "")) else None
+    r"failure during (?:llama-server )?GPU discovery": _discovery_failed,
+    r'NVIDIA driver too old"': lambda f: _rejected(
+        Rejection.OLD_DRIVER, f.get("device"), f.get("driver"), f.get("required_driver")
+    ),
+    r"AMD driver is too old": lambda f: _rejected(Rejection.OLD_DRIVER, "AMD"),
+    r"version mismatch between driver and cuda driver": lambda f: _rejected(Rejection.OLD_DRIVER, "NVIDIA"),
+    r"skipping CUDA device .{1,12} compute capability not": lambda f: _rejected(
+        Rejection.OLD_CARD, f.get("device"), f.get("cc"), f.get("archs")
+    ),
+    r"\[\d{1,3}\] CUDA GPU is too old\. Compute Capability detected: ([\d.]{1,6})": lambda f, has: _rejected(
+        Rejection.OLD_CARD, "NVIDIA", has
+    ),
+    r"amdgpu too old (gfx\w{1,8})": lambda f, has: _rejected(Rejection.OLD_CARD, "AMD", has),
+    r"dropping ROCm device .{1,12} no rocblas support": lambda f: _rejected(
+        Rejection.AMD_TARGET, f.get("device"), f.get("gfx_target")
+    ),
+    r"amdgpu is not supported": lambda f: _rejected(Rejection.AMD_TARGET, "AMD", f.get("gpu_type")),
+    r"amdgpu detected, but no compatible rocm library": lambda f: _rejected(Rejection.NO_LIBRARY, "AMD"),
+    r"amdgpu devices detected but permission problems": lambda f: _rejected(Rejection.NO_ACCESS, "AMD"),
+    r"dropping integrated GPU": lambda f: _rejected(
+        Rejection.INTEGRATED, f.get("description") or f.get("name")
+    ),
+    r"unsupported Radeon iGPU detected": lambda f: _rejected(Rejection.SMALL_RADEON, "AMD"),
+    r"filtering device which didn't fully initialize": lambda f: _rejected(
+        Rejection.NOT_INITIALISED, f.get("library")
     ),
     r"(?:llama-server )?model (?:requires more|predicted to exceed)[\w ]{1,60}, evicting": lambda f: (
         Notice.EVICTION

@@ -13,6 +13,16 @@ class LoadForetold(NamedTuple):
 
 class LoadStarted(NamedTuple):
     facts: RunnerFacts
+    model: str | None = None
+
+
+class CacheBuilt(NamedTuple):
+    facts: RunnerFacts
+    cells: int | None  # that one slot can use
+
+
+class WindowCacheFollows(NamedTuple):
+    pass
 
 
 class LoadTried(NamedTuple):
@@ -39,12 +49,16 @@ class LoadFailed(NamedTuple):
 
     reason: Failure
     weights: str | None
+    cause: str | None = None
+    model: str | None = None
 
 
 LoadEvent = (
     RunnerFacts
     | LoadForetold
     | LoadStarted
+    | CacheBuilt
+    | WindowCacheFollows
     | LoadTried
     | LoadFinished
     | LoadRegistered

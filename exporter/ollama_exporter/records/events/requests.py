@@ -21,18 +21,76 @@ class ChatCut(NamedTuple):
 class ContextShifted(NamedTuple):
     cells: int | None
     task: Task | None
+    discarded: int = 0
 
 
 class PromptRejected(NamedTuple):
+    """By llama-server, for its context or its batch. Ollama tries an embedding again, cut to the batch."""
+
     tokens: int
     cells: int | None
+    batch: int | None
     task_number: int
+
+
+class InputTooLong(NamedTuple):
+    """A runner's refusal before 0.30. Ollama tries an embedding again, cut to the context."""
+
+    embedding: bool
+
+
+class RunnerAsked(NamedTuple):
+    """The debug log names the weights as a request gets its runner, and as it gives it back."""
+
+    weights: str
+    done: bool
+
+
+class SlotBusy(NamedTuple):
+    """A runner that is choosing a slot for a new task passes over this one."""
+
+    task: Task | None
+
+
+class SlotCompared(NamedTuple):
+    task: Task | None
+    shared: int  # tokens with which both the slot's prompt and the new one begin
+    tokens: int  # in the new one
+
+
+class CacheCompared(NamedTuple):
+    length: int  # of a prompt in the cache
+    shared: int
+    share: float  # of the new prompt
+
+
+class PromptSaved(NamedTuple):
+    tokens: int
+    size: int
 
 
 class PromptBegan(NamedTuple):
     tokens: int
     cells: int
     task: Task | None
+    embedding: bool
+
+
+class BatchBegan(NamedTuple):
+    task: Task | None
+    done: int  # Before a task's first batch, these tokens came from the cache.
+
+
+class Checkpoint(NamedTuple):
+    task: Task | None
+    tokens: int
+    size: int
+    held: int | None  # how many the slot has now, or None when this one is erased
+
+
+class MlxPrompt(NamedTuple):
+    tokens: int
+    cached: int
 
 
 class Timing(NamedTuple):
@@ -50,6 +108,8 @@ class TimingsFollow(NamedTuple):
 
 class PromptEnded(NamedTuple):
     task: Task | None
+    tokens: int | None  # left in the slot
+    truncated: bool
 
 
 class PromptCacheState(NamedTuple):
@@ -58,17 +118,22 @@ class PromptCacheState(NamedTuple):
     n_ctx: int | None
 
 
-PromptEvent = (
-    PromptCut
-    | ChatCut
-    | ContextShifted
-    | PromptRejected
+# What a runner logs of each task. A change to Ollama may hide all of these.
+TaskEvent = (
+    SlotBusy
+    | SlotCompared
+    | CacheCompared
+    | PromptSaved
+    | PromptCacheState
     | PromptBegan
+    | BatchBegan
+    | Checkpoint
     | Timing
     | TimingsFollow
     | PromptEnded
-    | PromptCacheState
+    | MlxPrompt
 )
+PromptEvent = TaskEvent | PromptCut | ChatCut | ContextShifted | PromptRejected | InputTooLong | RunnerAsked
 
 
 class Answered(NamedTuple):

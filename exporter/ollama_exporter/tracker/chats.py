@@ -1,0 +1,88 @@
+"""Infers dropped chat history from what a new prompt shares with a runner's earlier ones.
+
+Each turn of a chat extends the last. When Ollama drops the oldest messages, the prompt shares only its
+head, the system prompt, with a chat that had grown close to the context, and it is still long.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ollama_exporter.tracker.bounded import remember
+
+_SHORTEST_HEAD = 12  # Any two chats share the template's first few tokens.
+_TAIL = 16  # tokens at the end of a prompt that the template may render otherwise in the next turn
+_MAX_CHATS = 256
+
+
+@dataclass(eq=False, slots=True)
+class _Chat:
+    head: int  # the most that can be its system prompt
+    prompt: int = 0  # in its last turn
+    length: int = 0  # the same with the reply
+    growth: int = 0  # the largest from one turn to the next
+    dropped: bool = False
+
+
+class Chats:
+    def __init__(self) -> None:
+        self._chats: dict[int, _Chat] = {}  # by the tokens that the runner has kept of any of their turns
+        self._open: dict[int, _Chat] = {}  # by slot
+        self._headless: _Chat | None = (
+            None  # It overflowed in a way that took the head from the runner's copy.
+        )
+
+    def begin(self, slot: int, tokens: int, context: int, shared: Mapping[int, int]) -> bool:
+        """Whether this prompt lacks its chat's start. `shared` is by the length of each earlier prompt."""
+        chat = self._open[slot] = self._continued(tokens, context, shared) or _Chat(head=tokens)
+        chat.prompt = chat.length = tokens
+        if chat is self._headless:
+            self._headless = None
+        return chat.dropped
+
+    def end(self, slot: int, length: int | None, shifted: bool) -> None:
+        if not (chat := self._open.pop(slot, None)) or not length:
+            return
+        if not shifted:
+            chat.length = length
+            remember(self._chats, length, chat, _MAX_CHATS)
+        elif chat.growth:
+            self._headless = chat
+
+    def absorb(self, other: "Chats") -> None:
+        self._open |= other._open
+        for length, chat in other._chats.items():
+            remember(self._chats, length, chat, _MAX_CHATS)
+
+    def _continued(self, tokens: int, context: int, shared: Mapping[int, int]) -> _Chat | None:
+        most = max(shared.values(), default=0)
+        for length, common in sorted(shared.items(), key=lambda item: -item[1]):
+            if common < max(most - _TAIL, _SHORTEST_HEAD):
+                break
+            if not (chat := self._chats.get(length)):
+                continue
+            if common >= max(chat.prompt - _TAIL, chat.prompt / 2) and tokens >= chat.prompt:
+                chat.growth = max(chat.growth, tokens - chat.prompt)
+                return chat
+            if _was_shortened(chat, common, tokens, context):
+                chat.head, chat.dropped = common + _TAIL, True
+                return chat
+        if (
+            (chat := self._headless)
+            and most < _SHORTEST_HEAD
+            and tokens + _next_turn(chat, context) > context
+        ):
+            chat.dropped = True
+            return chat
+        return None
+
+
+def _next_turn(chat: _Chat, room: int) -> float:
+    """The most that one more turn is likely to add."""
+    return max(1.5 * chat.growth, room / 3)
+
+
+def _was_shortened(chat: _Chat, common: int, tokens: int, context: int) -> bool:
+    """An edited or regenerated turn shares more than the head, and a new chat is short."""
+    room = context - common
+    overflows = chat.dropped or (chat.growth and chat.length + _next_turn(chat, room) > context)
+    return bool(overflows) and common <= chat.head and tokens - common > room / 2

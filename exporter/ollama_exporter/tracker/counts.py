@@ -1,0 +1,119 @@
+"""Adds requests and their losses to the tallies, each when its runner is known."""
+
+from collections import deque
+from functools import partial
+
+from ollama_exporter.records.events.requests import Answered
+from ollama_exporter.records.history import Trouble
+from ollama_exporter.records.names import is_address
+from ollama_exporter.records.request import Loss, Request
+from ollama_exporter.records.settings import Engine
+from ollama_exporter.records.snapshot import Count, Cut
+from ollama_exporter.sizing.fit import needed_context
+from ollama_exporter.tracker.clients import Clients, lasted
+from ollama_exporter.tracker.proxied import Proxied
+from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.runners import Runners
+from ollama_exporter.tracker.tallies import Tallies
+from ollama_exporter.tracker.tally import Tally
+from ollama_exporter.tracker.trail import OpenRequest
+from ollama_exporter.tracker.when import When
+
+
+class RequestCounts:
+    def __init__(self, tallies: Tallies, runners: Runners, proxied: Proxied, remembered: int) -> None:
+        self._tallies, self._runners, self._proxied = tallies, runners, proxied
+        self._cuts: deque[OpenRequest] = deque(maxlen=remembered)
+        self._context_change: RunnerState | None = None
+        self.clients = Clients()
+        self.log_shows_drops = False
+
+    def lose(self, lost: OpenRequest, loss: Loss, at: When) -> None:
+        lost.set(losses=lost.request.losses | {loss})
+        if not at.listed:
+            return
+
+        def count(runner: RunnerState | None) -> None:
+            tally, request = self._tally(lost, runner), lost.request
+            by_batch = loss in (Loss.EMBEDDING_CUT_TO_BATCH, Loss.REJECTED_BY_BATCH)
+            sent = request.sent if by_batch or loss in (Loss.PROMPT_CUT, Loss.REJECTED) else None
+            tally.lose(loss, at.time, at.counted, sent, lost.limit if by_batch else request.context)
+            if loss is Loss.PROMPT_CUT:
+                trained = runner.facts.trained_context if runner else None
+                tally.cut(Cut(request, needed_context(request.sent, trained) if request.sent else None))
+                if request.sent and request.kept and at.counted:
+                    tally.counts[Count.DROPPED_TOKENS] += request.sent - request.kept
+
+        if loss is Loss.PROMPT_CUT:
+            self._cuts.append(lost)
+        lost.trail.count(count)
+
+    def infer_dropped_history(self, chat: OpenRequest) -> None:
+        """The debug log sees every drop. The proxy sees those of its own requests, but not their size."""
+        runner = chat.trail.current.runner
+        if self.log_shows_drops:
+            return
+        if self._proxied.can_render and self._proxied.serving(runner.facts.weights if runner else None):
+            chat.set(losses=chat.request.losses | {Loss.HISTORY_DROPPED})
+        else:
+            self.lose(chat, Loss.HISTORY_INFERRED, chat.at)
+
+    def add(self, ended: OpenRequest) -> None:
+        def count(runner: RunnerState | None) -> None:
+            tally, request = self._tally(ended, runner), ended.request
+            # MLX's context is only advice. It takes prompts up to the trained length.
+            size = (
+                runner.facts.trained_context
+                if runner and runner.facts.engine is Engine.MLX
+                else request.context
+            )
+            fills = request.kept and size and not ended.refused and not request.embedding
+            tally.add(request, ended.at.counted, (request.kept or 0) / (size or 1) if fills else None)
+
+        if ended.at.listed:
+            ended.trail.count(count)
+            self.await_client(ended)
+
+    def await_client(self, ended: OpenRequest) -> None:
+        request = ended.request
+
+        def tell(address: str) -> None:
+            client = self._proxied.client(address, request.kept)
+            for each in (ended, *ended.earlier):
+                each.set(client=client)
+            for loss in request.losses:
+                ended.trail.count(partial(note, loss, client))
+
+        def note(loss: Loss, client: str, runner: RunnerState | None) -> None:
+            self._tally(ended, runner).note_client(loss, request.time, client)
+
+        seconds = request.prefill_seconds + request.generation_seconds
+        self.clients.ended(request.embedding, seconds, tell if request.losses else None)
+
+    def answered(self, line: Answered, at: When) -> None:
+        """The request that changed a context is the first to end that waited for the whole load."""
+        runner = self._runners.history[-1] if self._runners.history else None
+        if not runner or not runner.context_changed or runner is self._context_change:
+            return
+        if lasted(line, runner.seconds or 0):
+            self._context_change = runner
+            if is_address(line.client) and at.listed:
+                client = self._proxied.client(line.client, None)
+                self._tallies.of(runner).note_client(Trouble.CONTEXT_CHANGE, runner.ended, client)
+
+    def cuts(self) -> tuple[Request, ...]:
+        return tuple(
+            cut.request._replace(model=cut.request.model or self._runners.model_of(cut.trail.current.runner))
+            for cut in self._cuts
+        )
+
+    def _tally(self, running: OpenRequest, runner: RunnerState | None) -> Tally:
+        if runner and runner.facts.context and runner.facts.context != running.request.context:
+            running.set(context=runner.facts.context)
+        # Of several names on one runner, only the proxy knows which was asked for.
+        if runner and not running.request.model and self._proxied.is_on:
+            names = self._proxied.serving(runner.facts.weights)
+            running.set(model=names.pop() if len(names) == 1 else None)
+        return (
+            self._tallies.named(running.request.model) if running.request.model else self._tallies.of(runner)
+        )

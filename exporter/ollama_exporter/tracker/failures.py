@@ -1,0 +1,39 @@
+"""Crashes, errors that have no rule, and requests that fail, as one part of a snapshot."""
+
+from ollama_exporter.records.events.failures import ErrorLogged, FailureEvent
+from ollama_exporter.records.failures import Failures
+from ollama_exporter.tracker.answers import Answers
+from ollama_exporter.tracker.bounded import frozen
+from ollama_exporter.tracker.crashes import Crashes
+from ollama_exporter.tracker.runners import Runners
+from ollama_exporter.tracker.server import ServerLog
+from ollama_exporter.tracker.when import When
+
+
+class FailureLog:
+    def __init__(self, crashes: Crashes, runners: Runners, server: ServerLog) -> None:
+        self._crashes, self._runners, self._server = crashes, runners, server
+        self.answers = Answers()
+
+    def apply(self, event: FailureEvent, at: When) -> None:
+        if isinstance(event, ErrorLogged):
+            self._crashes.errors.add(event.text, at)
+        else:
+            self._crashes.apply(event, at)
+
+    def frozen(self, now: float | None, with_history: bool) -> Failures:
+        crashes, errors = self._crashes, self._crashes.errors
+        failures = Failures(
+            frozen(crashes.counts),
+            frozen(crashes.last_times()),
+            errors.count,
+            errors.last,
+            self._server.rejected_gpu,
+        )
+        if not with_history:
+            return failures
+        return failures._replace(
+            crashes=tuple(crash.frozen(self._runners) for crash in crashes.history),
+            errors=tuple(errors.kinds.values()),
+            requests=self.answers.failing(now),
+        )

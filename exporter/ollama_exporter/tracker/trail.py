@@ -1,0 +1,165 @@
+"""The trail that a runner leaves in the log, whose lines name no model.
+
+A runner numbers its tasks from 0, and takes a number for each step of work too. So the size of one task
+tells the number of the next. A trail that fits several runners has suspects, and its counts wait until one
+is left.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ollama_exporter.records.events.requests import Checkpoint, PromptCacheState, Task
+from ollama_exporter.records.request import Loss, Request
+from ollama_exporter.tracker.activity import Doubt
+from ollama_exporter.tracker.chats import Chats
+from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.when import When
+
+Counting = Callable[[RunnerState | None], None]
+
+# How well a new task fits a trail.
+IMPOSSIBLE, GAP, POSSIBLE, DRAFTED, CLOSE, EXACT = -9, 0, 1, 2, 3, 4
+EXPECTED = 2  # added when a line has shown that this runner is about to start one
+_SLACK = 3  # numbers that go to cancellations, or that lines read out of order hide
+_MAX_WAITING = 1000
+_MAX_CHECKPOINTS = 1024
+
+
+@dataclass(eq=False, slots=True)
+class OpenRequest:
+    """A request while lines can still add to it."""
+
+    request: Request
+    trail: "Trail"
+    at: When
+    task: Task | None = None
+    batches: int = 0
+    timed: bool = False
+    refused: bool = False
+    discarded: int = 0  # by context shifts
+    limit: int | None = None  # the batch that it exceeded
+    earlier: tuple["OpenRequest", ...] = ()  # what Ollama logged of it before the runner had it
+
+    def set(self, **fields: Any) -> None:
+        self.request = self.request._replace(**fields)
+
+    def continue_from(self, earlier: "OpenRequest") -> None:
+        self.earlier += (earlier,)
+        self.set(
+            sent=earlier.request.sent or self.request.sent,
+            losses=self.request.losses | earlier.request.losses,
+        )
+
+
+class Trail:
+    def __init__(self, runner: RunnerState | None, suspects: Iterable[RunnerState | None] = ()) -> None:
+        """A suspect of None is a runner whose load is not in the log."""
+        self.runner = runner
+        # For each, its own trail's `breaks` if it was idle while this one had a task.
+        self.suspects: dict[RunnerState | None, int | None] = dict.fromkeys(suspects)
+        self.breaks = 0
+        self.cells: int | None = None
+        self.embeds: bool | None = None
+        self.last = -1
+        self.next: int | None = 0 if runner and runner.announced else None
+        self.expected = False
+        self.running: dict[int, OpenRequest] = {}  # by slot
+        self.lengths: dict[int, int] = {}  # of the prompt left in each slot
+        self.checkpoints: dict[int, dict[int, int]] = {}  # each slot's, as bytes by position
+        self.prompt_cache: PromptCacheState | None = None
+        self.retries: list[OpenRequest] = []  # refused embeddings, which Ollama may send again
+        self.chats = Chats()
+        self.waiting: list[Counting] = []
+        self.doubt: Doubt | None = None
+        self.merged_into: Trail | None = None
+
+    @property
+    def current(self) -> "Trail":
+        return self.merged_into.current if self.merged_into else self
+
+    def fit(self, task: Task) -> int:
+        slot, number = task
+        if number <= self.last - (_SLACK if self.running else 0):
+            return IMPOSSIBLE
+        if slot in self.running:
+            fit = GAP
+        elif self.running or self.next is None:
+            fit = POSSIBLE
+        elif abs(number - self.next) <= _SLACK:
+            fit = EXACT if number == self.next else CLOSE
+        else:
+            # With a draft model, one step can give several tokens.
+            drafts = not self.runner or self.runner.facts.has_draft or not self.runner.announced
+            fit = POSSIBLE if drafts and number < self.next else GAP
+            fit = DRAFTED if fit and self.runner and self.runner.facts.has_draft else fit
+        return fit + EXPECTED * self.expected
+
+    def end(self, task: Task, ended: OpenRequest, left: int | None) -> None:
+        slot, number = task
+        del self.running[slot]
+        steps = max(ended.batches, 1) + max(ended.request.generated - 1, 0)
+        self.next = max(self.next or 0, number + 1 + steps)
+        self.chats.end(slot, left, Loss.CONTEXT_SHIFTED in ended.request.losses)
+        if left is not None:
+            self.lengths[slot] = left
+
+    def note_checkpoint(self, slot: int, event: Checkpoint) -> None:
+        held = self.checkpoints.setdefault(slot, {})
+        held.pop(event.tokens, None)
+        if event.held:
+            # A prompt from the cache brings checkpoints of its own, of which only the number is logged.
+            kept = list(held.items())[max(len(held) + 1 - event.held, 0) :]
+            unseen = [(-n, event.size) for n in range(len(kept) + 1, min(event.held, _MAX_CHECKPOINTS))]
+            self.checkpoints[slot] = dict([*unseen, *kept, (event.tokens, event.size)])
+        self.publish()
+
+    def publish(self) -> None:
+        """Tells the runner, whose record outlives this trail, what it holds in host memory."""
+        if not (runner := self.runner):
+            return
+        if self.checkpoints:
+            runner.checkpoints = sum(sum(held.values()) for held in self.checkpoints.values())
+        if state := self.prompt_cache:
+            runner.prompt_cache = state.size
+            if runner.facts.prompt_cache_limit != state.limit:
+                runner.facts = runner.facts._replace(prompt_cache_limit=state.limit)
+
+    def count(self, counting: Counting) -> None:
+        """Now, or when its runner is known."""
+        trail = self.current
+        if trail.runner:
+            counting(trail.runner)
+            return
+        trail.waiting.append(counting)
+        if len(trail.waiting) > _MAX_WAITING or not any(trail.suspects):
+            trail.give_up()
+
+    def give_up(self) -> None:
+        """Two runners can serve one name, and then it does not matter which it was."""
+        names = {suspect and suspect.name for suspect in self.suspects}
+        runner = next(iter(self.suspects)) if len(names) == 1 and None not in names else None
+        waiting, self.waiting, self.doubt = self.waiting, [], None
+        for counting in waiting:
+            counting(runner)
+
+    def absorb(self, other: "Trail") -> None:
+        other.merged_into = self
+        if other.last >= 0:
+            self.breaks += 1
+            self.cells, self.embeds = other.cells, other.embeds
+            self.next = max(self.next or 0, other.next or 0)
+            self.expected |= other.expected
+            self.running |= other.running
+            self.lengths = (
+                self.lengths | other.lengths if other.last > self.last else other.lengths | self.lengths
+            )
+            self.last = max(self.last, other.last)
+            self.checkpoints |= other.checkpoints
+            self.retries += other.retries
+            self.chats.absorb(other.chats)
+            self.prompt_cache = other.prompt_cache or self.prompt_cache
+            self.publish()
+        for counting in other.waiting:
+            self.count(counting)
+        other.waiting = []

@@ -1,0 +1,189 @@
+"""Finds the runner behind a line about a request. `trail.py` says what there is to go by."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from ollama_exporter.records.events.requests import PromptBegan, PromptSaved, RunnerAsked, Task
+from ollama_exporter.records.units import KIB
+from ollama_exporter.tracker.contexts import has_slot
+from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.runners import MAX_RESIDENT, Runners
+from ollama_exporter.tracker.trail import CLOSE, EXPECTED, GAP, IMPOSSIBLE, POSSIBLE, Trail
+
+_MAX_UNKNOWN = 32
+_CELL_OVERHEAD = 32  # bytes for each token that a saved prompt has beside its cache
+
+
+class Trails:
+    def __init__(self, runners: Runners) -> None:
+        self._runners = runners
+        self._known: dict[RunnerState, Trail] = {}
+        self._asked: Counter[str] = Counter()  # requests that hold a runner, by its weights
+        self._answered: RunnerState | None = None  # the last load whose request has been answered
+        self.unknown: list[Trail] = []
+        self.incomplete = False  # Ollama has runners whose loads are not in the log.
+
+    def __iter__(self) -> Iterator[Trail]:
+        return iter([*self._known.values(), *self.unknown])
+
+    def of(self, runner: RunnerState) -> Trail:
+        if runner not in self._known:
+            self._known[runner] = Trail(runner)
+        return self._known[runner]
+
+    def find(self, runner: RunnerState) -> Trail | None:
+        return self._known.get(runner)
+
+    def fitting(self, fits: Callable[[RunnerState], bool]) -> list[RunnerState]:
+        fitting = [runner for runner in self._runners.resident.values() if fits(runner)]
+        # A poll can see a model go before its last lines have been read.
+        fitting = [runner for runner in fitting if runner.gone_at is None] or fitting
+        if not fitting and (loading := self._runners.loading) and fits(loading):
+            return [loading]  # The line that ends its load was lost.
+        return fitting
+
+    def embeds(self, runner: RunnerState) -> bool | None:
+        trail = self._known.get(runner)
+        return runner.embedding if runner.info or runner.embedding else trail.embeds if trail else None
+
+    def for_line(self, fits: Callable[[RunnerState], bool]) -> Trail:
+        """For a line that has no task."""
+        fitting = self.fitting(fits)
+        if self._asked:
+            fitting = [r for r in fitting if self._asked[r.facts.weights or ""] or self._is_new(r)] or fitting
+        return self._among(fitting)
+
+    def for_task(self, began: PromptBegan) -> Trail:
+        def fits(runner: RunnerState) -> bool:
+            return has_slot(runner, began.cells) and (began.embedding or not self.embeds(runner))
+
+        fitting, task = self.fitting(fits), began.task
+        if began.embedding:
+            fitting = [runner for runner in fitting if self.embeds(runner) is not False] or fitting
+        if not task:
+            return self._among(fitting)
+        fitting = [r for r in fitting if task[0] < (r.facts.parallel or task[0] + 1)] or fitting
+        alike = (t for t in self.unknown if (t.cells, t.embeds) == (began.cells, began.embedding))
+        fits_by_trail = {trail: trail.fit(task) for trail in (*map(self.of, fitting), *alike)}
+        if new := next(filter(self._is_new, fitting), None):
+            # The request that caused the last load is about to run.
+            fits_by_trail[self.of(new)] += task[1] == 0
+        best = max(fits_by_trail.values(), default=IMPOSSIBLE)
+        likeliest = [trail for trail, fit in fits_by_trail.items() if fit == best]
+        # A runner that has left no trail yet fits anything, and so does a busy one.
+        if len(likeliest) == 1 and (best > POSSIBLE or (best == POSSIBLE and self._is_only(likeliest[0]))):
+            trail = likeliest[0]
+        else:
+            possible = [runner for runner in fitting if fits_by_trail[self.of(runner)] >= GAP]
+            tied = (
+                runner for each in likeliest for runner in ([each.runner] if each.runner else each.suspects)
+            )
+            trail = self._among([r for r in tied if r] if best > POSSIBLE else possible or fitting)
+        self._follow(trail, began, task, trail.fit(task) - EXPECTED * trail.expected >= CLOSE)
+        return trail.current
+
+    def saved(self, event: PromptSaved) -> Trail | None:
+        """A runner saves a slot's prompt just before it starts a task."""
+        holders = [
+            t for t in self if any(n == event.tokens and s not in t.running for s, n in t.lengths.items())
+        ]
+        if len(holders) > 1:
+            holders = [t for t in holders if t.runner and _has_saved(t.runner, event)]
+        if len(holders) != 1:
+            return None
+        trail = holders[0]
+        trail.expected = True
+        if not trail.runner and all(suspect and _cell_bytes(suspect) for suspect in trail.suspects):
+            alike = [suspect for suspect in trail.suspects if suspect and _has_saved(suspect, event)]
+            if len(alike) == 1:
+                self.identify(trail, alike[0])
+        return trail.current
+
+    def asked(self, event: RunnerAsked) -> None:
+        self._asked[event.weights] = max(self._asked[event.weights] + (-1 if event.done else 1), 0)
+        if runner := self._runners.resident.get(event.weights):
+            trail = self.of(runner)
+            trail.expected = self._asked[event.weights] > (0 if event.done else len(trail.running))
+        if len(self._asked) > MAX_RESIDENT:
+            self._asked.clear()
+
+    def answered(self) -> None:
+        history = self._runners.history
+        if history and history[-1].finished:
+            self._answered = history[-1]
+
+    def identify(self, trail: Trail, runner: RunnerState) -> None:
+        if trail in self.unknown:
+            self.unknown.remove(trail)
+        self.of(runner).absorb(trail)
+
+    def join(self, earlier: Trail, task: Trail) -> bool:
+        """Takes a line without a task to be about a task, unless they are known to be of two runners."""
+        earlier, task = earlier.current, task.current
+        if earlier.runner and not task.runner and earlier.runner in task.suspects:
+            self.identify(task, earlier.runner)
+        elif not earlier.runner and (
+            task.runner in earlier.suspects or not task.runner or not earlier.suspects
+        ):
+            if earlier in self.unknown:
+                self.unknown.remove(earlier)
+            task.absorb(earlier)
+        return earlier.current is task.current
+
+    def drop_ended(self) -> list[Trail]:
+        """Forgets the trails of runners that have gone, and returns them."""
+        alive = {*self._runners.resident.values(), self._runners.loading}
+        ended = [self._known.pop(runner) for runner in list(self._known) if runner not in alive]
+        for position, trail in enumerate(reversed(self.unknown)):
+            gone = any(trail.suspects) and alive.isdisjoint(filter(None, trail.suspects))
+            if gone or position >= _MAX_UNKNOWN or (trail.last < 0 and not trail.waiting):
+                ended.append(trail)
+        self.unknown = [trail for trail in self.unknown if trail not in ended]
+        return ended
+
+    def clear(self) -> None:
+        self._known, self.unknown, self.incomplete = {}, [], False
+        self._asked.clear()
+
+    def _is_new(self, runner: RunnerState) -> bool:
+        history = self._runners.history
+        return bool(history) and runner is history[-1] and runner is not self._answered
+
+    def _is_only(self, trail: Trail) -> bool:
+        return not self.incomplete and bool(trail.runner)
+
+    def _among(self, runners: Sequence[RunnerState]) -> Trail:
+        if len(set(runners)) == 1 and not self.incomplete:
+            return self.of(runners[0])
+        trail = Trail(None, [*runners, None] if self.incomplete else runners)
+        self.unknown.append(trail)
+        return trail
+
+    def _follow(self, trail: Trail, began: PromptBegan, task: Task, unbroken: bool) -> None:
+        trail.breaks += not unbroken and not trail.running
+        if task[1] <= trail.last and not trail.running:
+            trail.last, trail.next = -1, None  # It was reloaded unseen.
+        trail.cells, trail.embeds, trail.expected = began.cells, began.embedding, False
+        trail.last = max(trail.last, task[1])
+        for suspect in trail.suspects:
+            own = self.of(suspect) if suspect else None
+            if own and not own.running and own.next is not None:
+                trail.suspects[suspect] = own.breaks
+        if not trail.runner or not unbroken:
+            return
+        # Its numbers have gone on as they should, so a task that began while it was idle was another's.
+        for other in list(self.unknown):
+            if other.suspects.get(trail.runner) == trail.breaks:
+                del other.suspects[trail.runner]
+                if len(other.suspects) == 1 and (runner := next(iter(other.suspects))):
+                    self.identify(other, runner)
+
+
+def _cell_bytes(runner: RunnerState) -> float:
+    cache = sum(runner.frozen().cache.values())
+    return cache / runner.facts.n_ctx if runner.facts.n_ctx else 0
+
+
+def _has_saved(runner: RunnerState, saved: PromptSaved) -> bool:
+    """Whether the size is that of so many of its cells. The log rounds it to a KiB."""
+    return -KIB <= saved.size - saved.tokens * _cell_bytes(runner) <= saved.tokens * _CELL_OVERHEAD + 4 * KIB
