@@ -143,6 +143,7 @@ def test_a_crash_is_counted_once_with_its_cause(words, reason, shown):
         [exited("exit status 1")],  # An unload on Windows
         [exited("signal: terminated"), *lines.start()],
         [hung_up(), *lines.start()],
+        ["Stopping ollama.service - Ollama Service...", hung_up()],
         [hung_up(error="context canceled")],
         [go("chat prompt error", 'error="context canceled"', "ERROR")],
     ],
@@ -173,6 +174,15 @@ def test_an_oom_kill_explains_one_death(kernel_first, death):
 def test_which_of_two_models_crashed(death, model):
     [(blamed, _)] = crashes(saved(lines.start(), load(A), load(B, 40002, 8192), death))
     assert blamed == model
+
+
+def test_a_log_that_lacks_the_load_of_the_runner_that_died():
+    assert crashes(saved(found_dead("signal: aborted"), load(A))) == [(A, "other")]
+
+
+def test_models_unloaded_for_anothers_lack_of_memory_are_not_reloading():
+    ran_out = go("runtime OOM detected; expiring", f"model=/m/{lines.blob(A)}", "WARN")
+    assert names(saved(lines.start(), *[[*load(A), *load(B, 40002), ran_out]] * 6)) == {CRASHED}
 
 
 def test_a_crash_while_another_model_loads():

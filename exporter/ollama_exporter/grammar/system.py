@@ -4,6 +4,7 @@ import re
 
 from ollama_exporter.grammar.table import Table
 from ollama_exporter.records.events import Event
+from ollama_exporter.records.events.failures import ServerStopping
 from ollama_exporter.records.events.kills import (
     GroupDoomed,
     Killer,
@@ -64,6 +65,7 @@ _SHAPES = Table(
         ),
         rf"{_UNIT}: systemd-oomd killed ": lambda unit: UnitKilled(unit, Killer.OOMD, by_systemd=True),
         rf"{_UNIT}: Failed with result 'oom-kill'": UnitFailed,
+        r"Stopping (?:ollama\.service|Ollama Service)": ServerStopping,
         r"(?:Killed|Marked) (/\S{1,1000}) (?:for killing )?due to (?:memory|swap)": lambda cgroup: UnitKilled(
             cgroup, Killer.OOMD, by_systemd=False
         ),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ollama_exporter.records.events.failures import ErrorPrinted, Noticed, Reason, RunnerLost
 from ollama_exporter.records.failures import Crash
 from ollama_exporter.records.names import UNKNOWN
-from ollama_exporter.records.runner import Failure, LoadTrouble
+from ollama_exporter.records.runner import Failure, LoadTrouble, RunnerFacts
 from ollama_exporter.tracker.errors import Errors
 from ollama_exporter.tracker.incident import QUIET, Incident
 from ollama_exporter.tracker.kills import Kills, KillState
@@ -50,6 +50,8 @@ class Crashes:
         self._dead: deque[CrashState] = deque(maxlen=_MAX_DEAD)  # and not loaded again yet
         self._unnamed: deque[CrashState] = deque(maxlen=remembered)
         self._loaded_any = True  # A log can begin long after its server did.
+        self._stopping = False
+        self._unloaded: set[str | None] = set()  # by weights: Ollama unloads all when one runs out of memory
         self.incident: Incident | None = None
         self.history: deque[CrashState] = deque(maxlen=remembered)
         self.counts: Counter[tuple[str, Reason]] = Counter()
@@ -90,12 +92,16 @@ class Crashes:
         elif incident and incident.words:
             self.errors.add(incident.words.text, incident.at)
 
+    def server_is_stopping(self) -> None:
+        self._close()
+        self._stopping = True
+
     def server_restarted(self, at: When) -> None:
         if incident := self.incident:
             soon = not at.exact or not incident.latest or at.exact - incident.latest < _RESTART
             self._close(server_went=soon)
         self._dead.clear()
-        self._loaded_any = False
+        self._loaded_any = self._stopping = False
 
     def last_times(self) -> dict[tuple[str, Reason], float]:
         return {
@@ -125,10 +131,11 @@ class Crashes:
             return
         self._close(reloaded=runner)
         dead = [crash for crash in self._dead if crash.may_be_of(runner.facts.weights)]
-        runner.after_crash = bool(dead)
+        runner.after_crash = bool(dead) or runner.facts.weights in self._unloaded
+        self._unloaded.discard(runner.facts.weights)
         for crash in dead:
             self._dead.remove(crash)
-        self._loaded_any = True
+        self._loaded_any, self._stopping = True, False
 
     def _load_ended(self, runner: RunnerState) -> None:
         if (incident := self.incident) and incident.load is runner and runner.finished:
@@ -145,11 +152,13 @@ class Crashes:
             return
         if not incident.is_death or (not self._loaded_any and not incident.suspects):
             self.errors.add(incident.cause[1], incident.at)  # The server's own, or a GPU probe's.
-        elif not (server_went and incident.is_unexplained):
+        elif not ((server_went or self._stopping) and incident.is_unexplained):
             self._died(incident, reloaded)
 
     def _died(self, incident: Incident, reloaded: RunnerState | None) -> None:
         named = _named_by(incident, reloaded)
+        if incident.weights:
+            self._unloaded = {runner.facts.weights for runner in incident.suspects}
         if earlier := self._reported(incident, named):
             earlier.incident.noticed |= incident.noticed
             return
@@ -212,7 +221,8 @@ def _named_by(incident: Incident, reloaded: RunnerState | None) -> RunnerState |
         weights = reloaded.facts.weights
     by_port = (runner for runner in runners if incident.port and runner.facts.port == incident.port)
     by_weights = (runner for runner in runners if weights and runner.facts.weights == weights)
-    return next(by_port, None) or next(by_weights, None)
+    unlogged = RunnerState(RunnerFacts(weights=weights), None, finished=True) if weights else None
+    return next(by_port, None) or next(by_weights, None) or unlogged
 
 
 def _likeliest(incident: Incident, alive: list[RunnerState]) -> RunnerState | None:

@@ -1,6 +1,6 @@
 """Crashes, errors that have no rule, and requests that fail, as one part of a snapshot."""
 
-from ollama_exporter.records.events.failures import ErrorLogged, FailureEvent
+from ollama_exporter.records.events.failures import ErrorLogged, FailureEvent, ServerStopping
 from ollama_exporter.records.failures import Failures
 from ollama_exporter.tracker.answers import Answers
 from ollama_exporter.tracker.bounded import frozen
@@ -18,6 +18,8 @@ class FailureLog:
     def apply(self, event: FailureEvent, at: When) -> None:
         if isinstance(event, ErrorLogged):
             self._crashes.errors.add(event.text, at)
+        elif isinstance(event, ServerStopping):
+            self._crashes.server_is_stopping()
         else:
             self._crashes.apply(event, at)
 

@@ -148,7 +148,8 @@ class Kills:
         killer = victim.killer or self._report_killer or Killer.KERNEL
         verdict = self._victims.judge(victim, at.time, loading=self._loading(at) is not None)
         kill = KillState(at, verdict, killer, victim, confirmed=True)
-        kill.place, kill.holder = self._table.place(victim), self._table.largest_other(victim)
+        if killer in _BY_THE_KERNEL:
+            kill.place, kill.holder = self._table.place(victim), self._table.largest_other(victim)
         if not self._group:
             self._first_victim = kill
         if kill.ours and killer in _BY_THE_KERNEL and self._takes_over_notice(kill, at):

@@ -47,4 +47,8 @@ class ErrorLogged(NamedTuple):
     text: str
 
 
-FailureEvent = ErrorPrinted | RunnerLost | ErrorLogged
+class ServerStopping(NamedTuple):
+    """systemd signals the runners along with the server."""
+
+
+FailureEvent = ErrorPrinted | RunnerLost | ErrorLogged | ServerStopping
