@@ -54,7 +54,7 @@ def events(*parts):
         ),
         (
             "llama_memory_recurrent:  ROCm0 RS buffer size = 1.00 MiB",
-            Buffer(Holds.CACHE, "ROCm0", MIB, True),
+            Buffer(Holds.STATE, "ROCm0", MIB, True),
         ),
         (
             "srv    load_model: prompt cache is enabled, size limit: no limit",
@@ -66,12 +66,12 @@ def events(*parts):
         ),
         (
             "slot   pre_decode: id  1 | task 7 | slot context shift, n_keep = 5, n_left = 506, n_discard = 9",
-            ContextShifted(512, (1, 7)),
+            ContextShifted(512, (1, 7), 9),
         ),
         (
             "srv    send_error: task id = 9, error: request (902 tokens) "
             "exceeds the available context size (512 tokens)",
-            PromptRejected(902, 512, 9),
+            PromptRejected(902, 512, None, 9),
         ),
         (
             go("requested context size too large for model", "num_ctx=8192 num_parallel=2 n_ctx_train=1024"),
@@ -95,8 +95,6 @@ def test_shapes(line, event):
         go("kv cache type not supported by model", 'type=""'),
         go("starting runner", 'cmd="/usr/bin/ollama runner --ollama-engine --port 1"'),
         go("Server listening on 127.0.0.1:43381"),
-        go("llama-server terminated", 'error="signal: killed" exit=unknown', "ERROR"),
-        go("llama runner process no longer running", 'sys=9 string="signal: killed"', "WARN"),
         go("kv cache", 'device=CPU size="1.0 GiB"', "DEBUG"),
     ],
 )
@@ -120,7 +118,9 @@ def test_look_alikes_are_not_events(line):
     ],
 )
 def test_reasons_for_a_failed_load(error, reason):
-    assert events(go("Load failed", f'error="{error}"')) == [LoadFailed(reason, None)]
+    assert events(go("Load failed", f'error="{error}"')) == [
+        LoadFailed(reason, None, error.replace("\\n", "; "))
+    ]
 
 
 @pytest.mark.parametrize(

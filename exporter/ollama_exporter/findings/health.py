@@ -9,7 +9,6 @@ from ollama_exporter.findings import failures
 from ollama_exporter.findings.finding import (
     Finding,
     at_context,
-    current_runners,
     is_recent,
     period,
     sentence,
@@ -20,9 +19,8 @@ from ollama_exporter.findings.finding import (
 from ollama_exporter.findings.rejections import explain_rejection
 from ollama_exporter.records.history import Trouble
 from ollama_exporter.records.prescription import Command, LessMemory, MoreSlots, Need, ServerVariable, Step
-from ollama_exporter.records.runner import HOST, Failure, Runner
+from ollama_exporter.records.runner import Failure, Runner
 from ollama_exporter.records.snapshot import Snapshot
-from ollama_exporter.records.thresholds import SPILL
 from ollama_exporter.records.units import format_bytes, format_duration, plural
 
 _FAILURES = {
@@ -111,30 +109,11 @@ def gpus(snapshot: Snapshot) -> Iterator[Finding]:
     server = snapshot.server
     if rejected := snapshot.failures.rejected_gpu:
         yield Finding("OllamaGPULost", "warning", None, *explain_rejection(rejected))
-        return
-    if server.gpu_lost:
+    elif server.gpu_lost:
         advice = "Check the driver, and that Ollama's user or container can open the device. Then restart it:"
         evidence = sentence(server.gpu_lost)
         need = Step(advice, Command.CHECK_DRIVER)
         yield Finding("OllamaGPULost", "warning", None, evidence, need)
-        return
-    for placed in current_runners(snapshot):
-        model = placed.identity
-        facts, ratio = placed.facts, placed.gpu_ratio
-        if ratio is None and facts.layers_offloaded and facts.layers_total:
-            ratio = facts.layers_offloaded / facts.layers_total
-        if ratio is None or ratio >= SPILL or not (ratio or server.gpus):
-            continue
-        evidence = f"{title(model)}: only {ratio:.0%} of it is on the GPU"
-        evidence += f" at context {facts.context:,}." if facts.context else "."
-        if facts.layers_offloaded is not None and facts.layers_total:
-            evidence += f" The log says {facts.layers_offloaded}/{facts.layers_total} layers are offloaded."
-        if placed.weights:
-            evidence += f" Host memory has {format_bytes(placed.weights.get(HOST, 0))} of weights"
-            evidence += f" and {format_bytes(placed.cache.get(HOST, 0))} of cache."
-        yield Finding(
-            "OllamaGPUSpill", "warning", model, evidence, LessMemory(model, facts.context, on_gpu=True)
-        )
 
 
 def runners(snapshot: Snapshot) -> Iterator[Finding]:

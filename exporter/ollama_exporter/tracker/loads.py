@@ -15,9 +15,14 @@ from ollama_exporter.records.events.loads import (
     LoadRegistered,
     LoadStarted,
     LoadTried,
-    WindowCacheFollows,
 )
-from ollama_exporter.records.events.placement import Buffer, FreeRam, PlacementEvent, PlacementStep
+from ollama_exporter.records.events.placement import (
+    Buffer,
+    FreeRam,
+    PlacementEvent,
+    PlacementStep,
+    WindowCells,
+)
 from ollama_exporter.records.runner import Failure, LoadTrouble, Runner, RunnerFacts
 from ollama_exporter.tracker.placement import Placement
 from ollama_exporter.tracker.runner import RunnerState
@@ -53,8 +58,6 @@ class Loads:
                     self._runners.name(runner, model)
             case CacheBuilt(facts, cells):
                 self._cache_built(facts, cells, at)
-            case WindowCacheFollows():
-                (runner or self._begin(_NOTHING, at)).in_window_cache = True
             case LoadTried(facts) if runner:
                 runner.tried = facts
             case LoadFinished():
@@ -72,7 +75,8 @@ class Loads:
                 self._failed(event, at)
 
     def place(self, event: PlacementEvent, at: When) -> None:
-        runner = self._runners.open or (self._begin(_NOTHING, at) if isinstance(event, Buffer) else None)
+        allocates = isinstance(event, Buffer | WindowCells)
+        runner = self._runners.open or (self._begin(_NOTHING, at) if allocates else None)
         if not runner:
             if isinstance(event, FreeRam):  # Before 0.11.5 it is logged ahead of the start line.
                 self._placement.apply(event, in_draft=False)
@@ -80,6 +84,8 @@ class Loads:
         if event is PlacementStep.TRIALS_ENDED:
             # llama-server's dry run prints a whole context, with empty buffers.
             runner.facts, runner.in_draft = runner.facts._replace(n_ctx=None, slot_cells=None), False
+            runner.in_window_cache = False
+        runner.in_window_cache |= isinstance(event, WindowCells)
         runner.placement.apply(event, runner.in_draft)
 
     def unstarted(self) -> Runner:

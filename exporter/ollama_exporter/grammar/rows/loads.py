@@ -18,7 +18,6 @@ from ollama_exporter.records.events.loads import (
     LoadRegistered,
     LoadStarted,
     LoadTried,
-    WindowCacheFollows,
 )
 from ollama_exporter.records.events.requests import Task
 from ollama_exporter.records.names import canonical, is_name, weights_id
@@ -162,7 +161,6 @@ RUNNER: Rows = {
     r"(?:KV self )?size {1,2}= {1,9}[\d.]{1,20} MiB"
     r"(?: \( {0,6}<int> cells, {1,4}\d{1,4} layers, {1,3}<int>/ ?\d{1,4} seqs\))?"
     r", K \((\w{1,8})\)": _cache_built,
-    r"creating {1,6}SWA KV cache": lambda _: WindowCacheFollows(),
     r"offloaded <int>/<int> layers to GPU": lambda _, offloaded, total: RunnerFacts(
         layers_offloaded=int(offloaded), layers_total=int(total)
     ),

@@ -21,10 +21,6 @@ class CacheBuilt(NamedTuple):
     cells: int | None  # that one slot can use
 
 
-class WindowCacheFollows(NamedTuple):
-    pass
-
-
 class LoadTried(NamedTuple):
     """A trial allocation, which is all there is of a load that dies before its commit."""
 
@@ -58,7 +54,6 @@ LoadEvent = (
     | LoadForetold
     | LoadStarted
     | CacheBuilt
-    | WindowCacheFollows
     | LoadTried
     | LoadFinished
     | LoadRegistered
