@@ -108,6 +108,16 @@ def test_per_layer_embeddings_need_no_gpu(listed):
     assert largest_fit(gemma, Room(4 * GIB, True, 16 * GIB, shared=True)._replace(host=4 * GIB)) == 0
 
 
+@pytest.mark.parametrize(("name", "copies"), [("nomic-embed-text", 1), ("qwen3-embedding-0.6b", 2)])
+def test_an_embedder_pays_for_logits_over_its_batch(name, copies):
+    def priced(vocabulary):
+        table = {"name": "token_embd.weight", "type": "F16", "shape": [64, vocabulary]}
+        return price(setup(read_model(SHOW[name], tensors=[table])), 2048)
+
+    small, large = priced(1024), priced(1024 + 32768)
+    assert (large.host - small.host, large.total - small.total) == (256 * MIB, copies * 256 * MIB)
+
+
 @given(st.recursive(st.none() | st.integers() | st.text(max_size=4), st.lists, max_leaves=6))
 def test_any_list_of_tensors_is_read(junk):
     tensors = [junk, {"name": "per_layer_token_embd.weight", "type": "F16", "shape": junk}]

@@ -30,14 +30,16 @@ def compute_bytes(model: Model, applied: Applied) -> int:
     if applied.engine is Engine.LLAMA_CPP and not model.layers.encoder:
         # The other runners keep logits only for the last token of each slot.
         per_token = max(per_token, (graph.vocabulary + 2 * graph.width) * _F32)
-    if applied.engine is Engine.LLAMA_SERVER and model.embedding:
-        per_token += _embedding_outputs(model)
+    if applied.engine is Engine.LLAMA_SERVER and model.embedding and not model.layers.encoder:
+        per_token += graph.vocabulary * _F32  # Every token is an output, and its logits are worked out.
     return batch * per_token + _unpacked_layer(model, applied)
 
 
-def _embedding_outputs(model: Model) -> int:
-    """Every token of an embedder's batch is an output, and gets logits in the graph and in a buffer."""
-    return (model.graph.width + (0 if model.layers.encoder else 2 * model.graph.vocabulary)) * _F32
+def output_bytes(model: Model, applied: Applied) -> int:
+    """llama-server gives each token of an embedder's batch a row of logits in RAM, used or not."""
+    if applied.engine is not Engine.LLAMA_SERVER or not model.embedding:
+        return 0
+    return min(applied.batch, applied.context) * (model.graph.width + model.graph.vocabulary) * _F32
 
 
 def _span(model: Model, applied: Applied) -> int:

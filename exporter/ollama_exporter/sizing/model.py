@@ -7,7 +7,7 @@ from ollama_exporter.records.model import Graph, Layers, Model
 from ollama_exporter.sizing.architectures import ARCHITECTURES, UNLISTED, Rules
 from ollama_exporter.sizing.layers import read_layers
 from ollama_exporter.sizing.metadata import ArrayWithheld, Metadata, Unsizable, whole
-from ollama_exporter.sizing.tensors import has_unlisted_draft, host_tables, tensor_sizes
+from ollama_exporter.sizing.tensors import has_unlisted_draft, host_tables, listed_vocabulary, tensor_sizes
 
 _SMALLEST_VOCABULARY = 30_000
 _TOKENS_PER_WIDTH = 32  # Llama 3.1 8B has 31, LFM2 32 and Mistral Small 26
@@ -23,7 +23,7 @@ def read_model(
         layers, unsizable = read_layers(meta, rules, unlisted_draft=has_unlisted_draft(meta, sizes)), None
     except Unsizable as reason:
         layers, unsizable = Layers(), str(reason)
-    graph = _graph(meta, rules)
+    graph = _graph(meta, rules, listed_vocabulary(tensors))
     return Model(
         architecture=meta.architecture,
         trained_context=whole(meta.raw("context_length")) or None,
@@ -66,7 +66,7 @@ def _head_length(meta: Metadata, part: str) -> int:
     return meta.hint(f"attention.{part}_length") or (heads and meta.hint("embedding_length") // heads)
 
 
-def _graph(meta: Metadata, rules: Rules) -> Graph:
+def _graph(meta: Metadata, rules: Rules, vocabulary: int) -> Graph:
     width, heads = meta.hint("embedding_length"), meta.hint("attention.head_count")
     experts = meta.hint("expert_used_count")
     expert_width = meta.hint("expert_feed_forward_length") or meta.hint("feed_forward_length")
@@ -76,13 +76,13 @@ def _graph(meta: Metadata, rules: Rules) -> Graph:
         experts * max(3 * expert_width, 2 * width),
         8 * meta.hint("ssm.inner_size"),
     )
-    return Graph(width, heads, 3 * width + widest, _vocabulary(meta, rules, width))
+    return Graph(width, heads, 3 * width + widest, vocabulary or _vocabulary(meta, rules, width))
 
 
 def _vocabulary(meta: Metadata, rules: Rules, width: int) -> int:
     """Most files do not state it. Special tokens tend to come last, so their ids come close."""
     last_special = max(
-        whole(meta.info.get(f"tokenizer.ggml.{name}_token_id")) or 0 for name in ("bos", "eos")
+        whole(meta.info.get(f"tokenizer.ggml.{name}_token_id")) or 0 for name in ("bos", "eos", "mask")
     )
     estimate = last_special if last_special >= _SMALLEST_VOCABULARY else _TOKENS_PER_WIDTH * width
     return meta.hint("vocab_size") or rules.vocabulary or estimate

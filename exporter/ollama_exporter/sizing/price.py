@@ -12,7 +12,7 @@ from ollama_exporter.records.snapshot import Server
 from ollama_exporter.records.versions import LLAMA_SERVER, parse_version
 from ollama_exporter.sizing.cache import inexact_reason, kv_cache_bytes, recurrent_bytes, token_bytes
 from ollama_exporter.sizing.checkpoints import checkpoint_bytes
-from ollama_exporter.sizing.compute import PROCESS, working_bytes
+from ollama_exporter.sizing.compute import PROCESS, output_bytes, working_bytes
 from ollama_exporter.sizing.devices import gpus_used, has_flash_attention
 from ollama_exporter.sizing.fit import largest_context
 from ollama_exporter.sizing.settings import apply, load_fails, minimum_context
@@ -103,7 +103,7 @@ def price_as(setup: Setup, applied: Applied) -> Price:
         round(kv_cache_bytes(*sized) * scale),
         round(checkpoint_bytes(setup, applied) * scale),
     )
-    beside = checkpoints + PROCESS[applied.engine]
+    beside = checkpoints + output_bytes(setup.model, applied) + PROCESS[applied.engine]
     return Price(
         requested=setup.requested,
         applied=applied,

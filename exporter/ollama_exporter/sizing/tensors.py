@@ -35,6 +35,14 @@ def tensor_sizes(tensors: object) -> dict[str, int]:
     return sizes
 
 
+def listed_vocabulary(tensors: object) -> int:
+    for tensor in tensors if isinstance(tensors, list) else ():
+        match tensor:
+            case {"name": "token_embd.weight", "shape": [_, tokens]}:
+                return whole(tokens) or 0
+    return 0
+
+
 def host_tables(sizes: Mapping[str, int]) -> int:
     """The embedding tables that stay in RAM. One that is also the output layer goes to the GPU too."""
     untied = sizes.get("token_embd.weight", 0) if "output.weight" in sizes else 0
