@@ -201,6 +201,35 @@ def test_cuda_without_flash_attention_gets_a_small_batch(fake, ask, tmp_path):
     assert [ask(*flags, f"--flash-attention={on}")["rows"][0]["batch"] for on in ("on", "off")] == [2048, 512]
 
 
+def test_an_old_card_is_offered_no_quantised_cache(fake, ask, tmp_path):
+    fake.version = "0.33.0"
+    log = start("0.33.0", gpu="24 GiB").replace("library=CUDA", "library=CUDA compute=5.2")
+    plan = ask("--json", log_flag(tmp_path, log))
+    assert list(plan["largest_contexts"]) == ["f16"]
+    assert any("which this GPU lacks" in note for note in plan["notes"])
+
+
+def test_a_model_too_large_for_the_gpu_gets_the_share_that_fits(ask, tmp_path):
+    plan = ask("--json", "--context=4k", "--kv-cache-type=f16", log_flag(tmp_path, start(gpu="4 GiB")))
+    assert (plan["largest_context"], plan["rows"][0]["gpu_share"]) == (0, pytest.approx(0.54, abs=0.02))
+    assert any("% of the model would be on the GPU" in note for note in plan["notes"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "gib"), [((), 15), (("--memory.reserve=4GiB",), 12), (("--memory.reserve=0",), 16)]
+)
+def test_the_reserve_can_be_chosen(ask, tmp_path, flags, gib):
+    assert ask("--json", "--memory=16GiB", *flags)["budget_bytes"] == gib * GIB
+    assert ask("--json", *host_flags(tmp_path, 16 * GIB), *flags)["budget_bytes"] == gib * GIB
+
+
+def test_a_release_newer_than_the_rules_is_said_to_be(fake, ask):
+    fake.version = "0.99.0"
+    plan = ask("--json")
+    assert not plan["exact"]
+    assert any("newer than" in note for note in plan["notes"])
+
+
 def test_a_head_size_that_cannot_be_quantised_is_not_offered(fake, ask):
     """llama-server b9222 crashes on loading such a model with a q8_0 cache."""
     fake.version = "0.32.5"

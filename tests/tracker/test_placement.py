@@ -105,6 +105,15 @@ def test_a_kill_under_a_limit_shows_the_room_that_the_hosts_figure_hides():
     assert kill.runner.fit == 1024
 
 
+@pytest.mark.parametrize(("subject", "flash"), [("", False), ("over K/V rows ", True)])
+def test_a_runner_that_finds_no_flash_attention_says_so(subject, flash):
+    line = f"resolve_fused_ops: Flash Attention {subject}not supported, set to disabled"
+    assert (
+        last(load(*weights("41/41", 500, 4000), cache(160), line, READY)).price.applied.flash_attention
+        is flash
+    )
+
+
 def test_the_log_wins_over_a_prediction_that_disagrees():
     rig = Rig()
     rig.log(lines.start(), [line.replace("  512.00", " 1024.00") for line in lines.load("a", 4096)])

@@ -40,7 +40,8 @@ def setup_of(runner: Runner, info: ModelInfo, server: Server, weights: int, appl
         host_weights=logged.host_weights,
         draft_cell=logged.draft_cache // max(cells(info.model, applied)[0], 1),
     )
-    if server.settings and (server.settings.parallel or 1) > 1 and runner.facts.parallel:
+    is_current = runner.ps or (runner.started or 0) >= (server.started or 0)
+    if is_current and server.settings and (server.settings.parallel or 1) > 1 and runner.facts.parallel:
         setup = setup._replace(one_slot=runner.facts.parallel == 1)
     if not runner.failure and not agrees(runner, setup, applied):
         predicted = kv_cache_bytes(setup.model, setup.version, applied)

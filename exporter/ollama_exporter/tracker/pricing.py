@@ -98,6 +98,7 @@ def _priced(runner: Runner, server: Server, installed: Mapping[str, Installed], 
 
 def _weights(runner: Runner, on_disk: Installed | None) -> int:
     """A runner can hold tied embeddings twice, and its log leaves out a projector."""
-    logged = sum(runner.weights.values())
-    is_another_file = on_disk and runner.ps and on_disk.digest != runner.ps.digest
-    return logged if logged and is_another_file else max((on_disk and on_disk.size) or 0, logged)
+    logged, size = sum(runner.weights.values()), (on_disk and on_disk.size) or 0
+    if logged and on_disk and runner.ps and on_disk.digest != runner.ps.digest:
+        return logged  # The size on disk is that of another file under this name.
+    return max(size, logged + max(size - (runner.logged.file_size or size), 0))

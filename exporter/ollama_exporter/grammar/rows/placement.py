@@ -16,6 +16,7 @@ from ollama_exporter.records.events.placement import (
 )
 from ollama_exporter.records.events.requests import Task
 from ollama_exporter.records.logged import FreeVram
+from ollama_exporter.records.runner import RunnerFacts
 
 _HOLDS = {" KV": Holds.CACHE, " RS": Holds.STATE}
 _DESCRIBED = (
@@ -58,6 +59,7 @@ SERVER: Rows = {
 RUNNER: Rows = {
     r"([A-Z]\w{1,23})( model| KV| RS|) buffer size = {1,9}<float> MiB": _buffer,
     r"fitting params to free memory took": lambda _: PlacementStep.TRIALS_ENDED,
+    r"Flash Attention not supported, set to disabled": lambda _: RunnerFacts(flash_attention=False),
     r"creating {1,9}SWA KV cache, size = <int> cells": lambda _, cells: WindowCells(int(cells)),
     r"- .{1,99}: {1,3}\d{1,4} layers \( {0,3}<int> overflowing\)": lambda _, n: Overflow(int(n)),
     r"(?:file|model) size {1,9}= (\d{1,9}\.\d\d [MG]iB)": lambda _, size: Described("file size", size),
