@@ -208,7 +208,7 @@ def test_a_context_that_ollama_lowered_itself_was_not_overridden():
     rig = started(OLLAMA_CONTEXT_LENGTH=32768)
     rig.log(go("llama-server load failed; reducing automatic context and retrying once"), lines.load(A, 4096))
     rig.poll({A: 4096})
-    assert names(rig) == []
+    assert names(rig) == ["OllamaContextReduced"]
 
 
 def test_a_model_created_anew_while_loaded_was_not_overridden():
