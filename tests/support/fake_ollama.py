@@ -56,6 +56,7 @@ class FakeOllama(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.version = version
         self.installed, self.loaded = {}, {}
+        self.children = {}  # of each manifest list, by runner
         self.faults = {}  # by path, or "*": a function of the handler
         self.calls = []
         self.withheld = None  # what a plain /api/show has in place of an array
@@ -72,13 +73,48 @@ class FakeOllama(ThreadingHTTPServer):
         }
         modelfile = f"# FROM {name}\n\nFROM /models/blobs/{blob(weights or name)}\n"
         tag = {"name": name, "model": name, "digest": digest, "size": size, "details": details} | fields
-        self.installed[name] = (tag, {"modelfile": modelfile, "parameters": parameters, "model_info": info})
+        shown = {"modelfile": modelfile, "parameters": parameters, "model_info": info, "details": details}
+        self.installed[name] = (tag, shown)
 
-    def load(self, name, context, **fields):
+    def install_mlx(self, name, weights=None):
+        self.install(name, weights)
+        tag, shown = self.installed[name]
+        tag["digest"] = hashlib.sha256((weights or name).encode()).hexdigest()
+        tag["details"] |= {"format": "safetensors", "runner": "mlx"}
+        shown["modelfile"] = f"FROM {name}\n"
+
+    def install_list(self, name, *runners, **options):
+        """A manifest list, its preferred child first. Each child's weights are NAME/RUNNER."""
+        self.children[name] = {}
+        for n, runner in reversed(list(enumerate(runners))):
+            if runner == "mlx":
+                self.install_mlx(name, f"{name}/mlx")
+            else:
+                self.install(name, f"{name}/{runner}", size=5_000_000_000 + n, **options)
+            self.installed[name][0]["details"]["runner"] = runner
+            self.children[name][runner] = self.installed[name]
+        for selected, (_, shown) in self.children[name].items():
+            shown["manifests"] = [
+                {"digest": f"sha256:{tag['digest']}", "runner": runner, "selected": runner == selected}
+                for runner, (tag, _) in self.children[name].items()
+            ]
+
+    def load(self, name, context, child=None, **fields):
         if name not in self.installed:
             self.install(name)
         listed = {"context_length": context, "size_vram": 0, "expires_at": "2319-01-01T00:00:00.123456789Z"}
-        self.loaded[name] = self.installed[name][0] | listed | fields
+        tag, _ = self.children[name][child] if child else self.installed[name]
+        self.loaded[f"{name}/{child}" if child else name] = tag | listed | fields
+
+    def _tags(self):
+        tags = [tag for tag, _ in list(self.installed.values())]
+        if self.version in ("0.40.0", "0.40.1"):
+            tags = [tag for tag in tags if tag["name"] not in self.children]
+            for children in self.children.values():
+                tags += [tag for tag, _ in children.values()]
+                converted, _ = children["llamacpp"]
+                tags.append(converted | {"name": f"llamacpp:{converted['digest']}"})
+        return tags
 
     def answer(self, path, body):
         if path == "/api/version":
@@ -86,8 +122,10 @@ class FakeOllama(ThreadingHTTPServer):
         if path == "/api/ps":
             return 200, {"models": list(self.loaded.values())}
         if path == "/api/tags":
-            return 200, {"models": [tag for tag, _ in list(self.installed.values())]}
-        if path != "/api/show" or not (model := self.installed.get(body["model"])):
+            return 200, {"models": self._tags()}
+        name, runner = body.get("model"), body.get("runner")
+        model = self.children.get(name, {}).get(runner) if runner else self.installed.get(name)
+        if path != "/api/show" or not model:
             return 404, {"error": "not found"}
         info = model[1]["model_info"]
         terse = {key: self.withheld if isinstance(value, list) else value for key, value in info.items()}
