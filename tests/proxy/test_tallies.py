@@ -14,10 +14,11 @@ from ollama_exporter.records.events.requests import ChatCut
 from ollama_exporter.records.history import Trouble
 from ollama_exporter.records.logs import Decoded
 from ollama_exporter.records.readings import ApiReading, Installed, Observation, PsRow
-from ollama_exporter.records.snapshot import Count, Usage
+from ollama_exporter.records.request import Loss
+from ollama_exporter.records.snapshot import Usage
 from ollama_exporter.sources.endpoint import Endpoint
 from ollama_exporter.tracker import Tracker
-from ollama_exporter.tracker.proxied import ProxiedRequest
+from ollama_exporter.tracker.proxied import ProxiedRequest, ProxyClient
 from ollama_exporter.tracker.tallies import MAX_REMOVED
 from tests.proxy.scripted import MODEL, send
 from tests.proxy.streams import STREAMS
@@ -64,8 +65,8 @@ def test_the_fill_of_a_first_prompt_waits_for_the_context(tracker):
 
 
 def test_the_client_behind_a_context_is_named_until_the_model_unloads(tracker):
-    served(tracker, num_ctx=512, client="curl")
-    served(tracker, num_ctx=256, client="aiohttp")
+    served(tracker, num_ctx=512, client=ProxyClient("curl"))
+    served(tracker, num_ctx=256, client=ProxyClient("aiohttp"))
     poll(tracker, context=512)
     snapshot = tracker.snapshot()
     assert snapshot.proxy.clients_behind(snapshot.loaded[0]) == ["curl"]
@@ -80,9 +81,11 @@ def test_a_debug_log_that_shows_itself_during_a_check_adds_nothing(tracker, line
 
     assert tracker.wants_history_check(rendering=True)
     log(lines_before_the_result)
-    tracker.proxy_dropped_history("m", 256)
+    tracker.proxy_dropped_history("m", 256, ProxyClient())
     log(2 - lines_before_the_result)
-    assert sum(tally.counts.get(Count.CHAT_CUTS, 0) for tally in tracker.snapshot().tallies.values()) == 1
+    assert (
+        sum(tally.counts.get(Loss.HISTORY_DROPPED, 0) for tally in tracker.snapshot().tallies.values()) == 1
+    )
     assert not tracker.wants_history_check()
 
 
