@@ -106,6 +106,9 @@ RUNNER: Rows = {
     r"(?<=^error: )((?:Insufficient Memory|Caused GPU|Discarded|Internal Error).{0,99})": _survivable,
     r"(?:error: )?(command buffer \d{1,4} failed with status \d{1,4})": _survivable,
     r"(Compute error)\. off = ": _survivable,
+    rf"(?:pre_|post_)?decode\(\) failed: {_TEXT}": lambda _, text: ErrorPrinted(
+        causes.reason(text), f"decode failed: {causes.gist(text)}"
+    ),
     r"(error loading model.{1,2000})": _survivable,
     r"((?:CUDA|ROCm|HIP|MUSA|SYCL|rocBLAS) error\b.{0,200})": lambda _, text: _fatal(text),
     r"((?:Memory access fault|HW Exception) by GPU.{0,200})": lambda _, text: _fatal(text),

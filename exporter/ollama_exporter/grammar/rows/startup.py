@@ -55,6 +55,7 @@ SERVER: Rows = {
     r'NVIDIA driver too old"': lambda f: _rejected(
         Rejection.OLD_DRIVER, f.get("device"), f.get("driver"), f.get("required_driver")
     ),
+    r"unknown error initializing cuda driver": lambda f: _rejected(Rejection.NOT_INITIALISED, "NVIDIA"),
     r"AMD driver is too old": lambda f: _rejected(Rejection.OLD_DRIVER, "AMD"),
     r"version mismatch between driver and cuda driver": lambda f: _rejected(Rejection.OLD_DRIVER, "NVIDIA"),
     r"skipping CUDA device .{1,12} compute capability not": lambda f: _rejected(
