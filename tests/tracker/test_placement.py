@@ -1,5 +1,7 @@
 """Where a load's weights are, and what a saved log alone says of its price."""
 
+import time
+
 import pytest
 
 from ollama_exporter.records.units import GIB, MIB
@@ -103,6 +105,15 @@ def test_a_kill_under_a_limit_shows_the_room_that_the_hosts_figure_hides():
     (kill,) = rig.tracker.snapshot(with_history=True).history.kills
     assert kill.runner.room.size < kill.resident
     assert kill.runner.fit == 1024
+
+
+@pytest.mark.parametrize(("context", "lifted"), [(1024, False), (8192, True)])
+def test_a_later_load_above_the_limit_shows_that_it_was_lifted(context, lifted):
+    now = time.time()
+    free = lines.go("system memory", 'total="64.0 GiB" free="32 GiB"', when=now)
+    later = lines.load("m", context, when=now)
+    first = [lines.start(when=now - 90), lines.load("m", 8192, when=now - 60), lines.oom(600, "llama-server")]
+    assert (last(*first, later[0], free, later[1:]).room.size == 31 * GIB) is lifted
 
 
 @pytest.mark.parametrize(("subject", "flash"), [("", False), ("over K/V rows ", True)])

@@ -1,6 +1,10 @@
 """Adds room and prices to the runners of a saved log, from what their loads logged."""
 
+import math
+from collections.abc import Sequence
+
 from ollama_exporter.records.events.kills import Killer
+from ollama_exporter.records.history import Kill
 from ollama_exporter.records.price import Room
 from ollama_exporter.records.runner import HOST, Runner, RunnerFacts
 from ollama_exporter.records.settings import Engine
@@ -20,8 +24,7 @@ def with_logged_prices(snapshot: Snapshot, reserve: int | None) -> Snapshot:
     history = snapshot.history
     kills = [kill for kill in history.kills if kill.ours and kill.runner]
     killed = {_key(kill.runner) for kill in kills if kill.runner}
-    # The log shows the host's memory, but a kill under a limit shows about where that limit is.
-    limit = max((kill.resident or 0 for kill in kills if kill.killer is Killer.CGROUP), default=0)
+    limit = _cgroup_limit(kills, [each for each in history.runners if _key(each) not in killed])
     if reserve is None:
         total = next((ram for each in reversed(history.runners) if (ram := each.logged.total_ram)), None)
         reserve = reserve_for(limit or total, in_cgroup=bool(limit))
@@ -59,6 +62,18 @@ def with_logged_prices(snapshot: Snapshot, reserve: int | None) -> Snapshot:
 
 def _key(runner: Runner) -> tuple[float | None, RunnerFacts]:
     return runner.started, runner.facts
+
+
+def _cgroup_limit(kills: Sequence[Kill], survivors: Sequence[Runner]) -> int:
+    """The log shows the host's memory, but a kill under a limit shows about where that is. 0 is none."""
+    held = [(kill.time or 0, kill.resident or 0) for kill in kills if kill.killer is not Killer.CGROUP]
+    held += [(each.started or 0, each.cache.get(HOST, 0)) for each in survivors if not each.failure]
+
+    def was_lifted(kill: Kill) -> bool:
+        return any(time > (kill.time or math.inf) and size > (kill.resident or 0) for time, size in held)
+
+    limited = [kill for kill in kills if kill.killer is Killer.CGROUP][-_MOST_PRICED:]
+    return max((kill.resident or 0 for kill in limited if not was_lifted(kill)), default=0)
 
 
 def _limited(room: Room | None, runner: Runner, ram: int) -> Room | None:
