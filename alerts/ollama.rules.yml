@@ -1,12 +1,15 @@
 # Alerts for prometheus-ollama-exporter. They need Prometheus 2.42 or later, and work under any job name.
-# docs/alerts.md explains the thresholds and how to point runbook_url at a copy of your own.
+# docs/alerts.md explains the thresholds.
+#
+# runbook_url opens the runbooks that the exporter serves, at the address in `instance`, with port 11480 if that
+# has none. Where that is not the way to reach them, give the target a label `runbooks` with their URL.
 #
 # A description looks its figures up with `range query`, so that a figure which the exporter cannot see
 # drops its sentence and nothing else.
 groups:
   - name: ollama.events
     rules:
-      # Kills, cuts and failed loads fire for 30 minutes from when Prometheus learns of them. An event later
+      # Kills, crashes, cuts and other events fire for 30 minutes from when Prometheus learns of them. One later
       # than this poll is news, even if it happened hours ago while the exporter or Prometheus was down.
       - record: instance:ollama_exporter_last_poll_timestamp_seconds:offset30m
         expr: max by (job, instance) (last_over_time(ollama_exporter_last_poll_timestamp_seconds[1d] offset 30m))
@@ -31,7 +34,10 @@ groups:
             {{- range query (print "ollama_memory_limit_bytes" $server) }}
             It may use {{ .Value | humanize1024 }}B.{{ end }}
             {{- range query (print "ollama_up" $server " == 0") }} It is not answering now.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaoomkilled
+            First, run `ollama-exporter doctor` there for the cause and a change that fits.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamaoomkilled
 
       - alert: OllamaRunnerSwapping
         expr: ollama_runner_swap_bytes > 64 * 2^20
@@ -48,7 +54,10 @@ groups:
             Its context is {{ .Value | printf "%.0f" }} tokens.{{ end }}
             {{- range query (print "ollama_model_context_fit_tokens" $model) }}
             The largest that fits is {{ .Value | printf "%.0f" }}.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamarunnerswapping
+            First, run `ollama-exporter doctor` there for a change that fits.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamarunnerswapping
 
       # A load faults in a burst. `for` is longer than the window, so that only lasting paging fires.
       - alert: OllamaRunnerThrashing
@@ -68,23 +77,32 @@ groups:
             Its context is {{ .Value | printf "%.0f" }} tokens.{{ end }}
             {{- range query (print "ollama_model_context_fit_tokens" $model) }}
             The largest that fits is {{ .Value | printf "%.0f" }}.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamarunnerthrashing
+            First, run `ollama-exporter doctor` there for a change that fits.
+            `ollama stop` on the model gives relief until its next request.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamarunnerthrashing
 
       - alert: OllamaMemoryLow
-        expr: ollama_memory_available_bytes < 2^30
+        expr: ollama_memory_available_bytes < ollama_memory_reserve_bytes
         for: 5m
         keep_firing_for: 5m
         labels:
           severity: warning
         annotations:
-          summary: Ollama has less than 1 GiB of memory left.
+          summary: Ollama has almost no memory left.
           description: >-
             {{ $server := printf "{job=%q,instance=%q}" $labels.job $labels.instance -}}
             Ollama on {{ $labels.instance }} has {{ $value | humanize1024 }}B left
-            {{- range query (print "ollama_memory_limit_bytes" $server) }} of {{ .Value | humanize1024 }}B{{ end }}.
+            {{- range query (print "ollama_memory_limit_bytes" $server) }} of {{ .Value | humanize1024 }}B{{ end }}
+            {{- range query (print "ollama_memory_reserve_bytes" $server) }},
+            less than the reserve of {{ .Value | humanize1024 }}B{{ end }}.
             {{- range query (print "ollama_runner_anonymous_memory_bytes" $server) | sortByLabel "model" }}
             {{ .Labels.model }} holds {{ .Value | humanize1024 }}B.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamamemorylow
+            First, run `ollama-exporter doctor` there to see what holds the memory.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamamemorylow
 
       # A step is not a trend. `for` outlasts the window, so one step cannot fire, and loads are left out, so
       # several in a row cannot either.
@@ -109,15 +127,16 @@ groups:
             {{ .Value | humanize1024 }}B is left.{{ end }}
             {{- range query (print "ollama_runner_anonymous_memory_bytes" $server) | sortByLabel "model" }}
             {{ .Labels.model }} holds {{ .Value | humanize1024 }}B.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamamemoryexhaustionpredicted
+            First, find what is growing on the Host memory panel, or run `ollama-exporter doctor` there.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamamemoryexhaustionpredicted
 
-      # Where the log does not say what a cache holds, it is at most the runner's anonymous memory.
+      # Growth is what a cache would add by doubling, up to its ceiling. An empty cache threatens nothing.
       - alert: OllamaPromptCacheCanExceedMemory
         expr: |
-          sum without (model) (
-            clamp_min(ollama_runner_prompt_cache_limit_bytes - ollama_runner_prompt_cache_bytes, 0)
-            or clamp_min(ollama_runner_prompt_cache_limit_bytes - ollama_runner_anonymous_memory_bytes, 0)
-          ) > ollama_memory_available_bytes
+          (sum without (model) (ollama_runner_prompt_cache_growth_bytes) > 0)
+          > ollama_memory_available_bytes - ollama_memory_reserve_bytes
         for: 2m
         keep_firing_for: 5m
         labels:
@@ -126,13 +145,15 @@ groups:
           summary: The prompt caches may grow past the memory that is left.
           description: >-
             {{ $server := printf "{job=%q,instance=%q}" $labels.job $labels.instance -}}
-            The prompt caches on {{ $labels.instance }} may grow
-            {{ if gt $value 1e18 }}without limit{{ else }}by another {{ $value | humanize1024 }}B{{ end }}
+            The prompt caches on {{ $labels.instance }} may soon grow by another {{ $value | humanize1024 }}B
             {{- range query (print "ollama_memory_available_bytes" $server) }},
             and only {{ .Value | humanize1024 }}B is left{{ end }}.
-            {{- range query (print "ollama_runner_prompt_cache_limit_bytes" $server " < Inf") | sortByLabel "model" }}
-            The ceiling for {{ .Labels.model }} is {{ .Value | humanize1024 }}B.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamapromptcachecanexceedmemory
+            {{- range query (print "ollama_runner_prompt_cache_bytes" $server " > 0") | sortByLabel "model" }}
+            That of {{ .Labels.model }} holds {{ .Value | humanize1024 }}B.{{ end }}
+            First, run `ollama-exporter doctor` there for a change that fits.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamapromptcachecanexceedmemory
 
   - name: ollama.context
     rules:
@@ -150,17 +171,21 @@ groups:
           summary: Ollama cut a prompt without telling the client.
           description: >-
             {{ $model := printf "{job=%q,instance=%q,model=%q}" $labels.job $labels.instance $labels.model -}}
-            A prompt
-            {{- range query (print "ollama_prompt_truncation_last_prompt_tokens" $model) }}
-            of {{ .Value | printf "%.0f" }} tokens{{ end }}
-            to {{ $labels.model }} on {{ $labels.instance }} was cut at {{ $value | humanizeTimestamp }}.
-            {{- range query (print "ollama_prompt_truncation_last_needed_context_tokens" $model) }}
+            A prompt to {{ $labels.model }} on {{ $labels.instance }} was cut at {{ $value | humanizeTimestamp }}.
+            {{- range query (print "ollama_prompt_truncation_longest_prompt_tokens" $model) }}
+            The longest that was cut in the last hour had {{ .Value | printf "%.0f" }} tokens
+            {{- range query (print "ollama_prompt_truncation_longest_context_tokens" $model) }},
+            when the context was {{ .Value | printf "%.0f" }}{{ end }}.{{ end }}
+            {{- range query (print "ollama_prompt_truncation_longest_needed_context_tokens" $model) }}
             A context of {{ .Value | printf "%.0f" }} would have held it.{{ end }}
-            {{- range query (print "ollama_model_context_tokens" $model) }}
-            Its context is {{ .Value | printf "%.0f" }} tokens.{{ end }}
             {{- range query (print "ollama_model_context_fit_tokens" $model) }}
             The largest that fits is {{ .Value | printf "%.0f" }}.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaprompttruncated
+            {{- range query (print "ollama_model_weights_names" $model " > 1") }}
+            {{ .Value }} names share its weights, and the request may have used any of them.{{ end }}
+            First, run `ollama-exporter doctor` there for a change that fits.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamaprompttruncated
 
       - alert: OllamaPromptTruncated
         expr: |
@@ -182,7 +207,119 @@ groups:
             Its context is {{ .Value | printf "%.0f" }} tokens.{{ end }}
             {{- range query (print "ollama_model_context_fit_tokens" $model) }}
             The largest that fits is {{ .Value | printf "%.0f" }}.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaprompttruncated
+            {{- range query (print "ollama_model_weights_names" $model " > 1") }}
+            {{ .Value }} names share its weights, and the request may have used any of them.{{ end }}
+            First, run `ollama-exporter doctor` there for a change that fits.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamaprompttruncated
+
+      # The exporter infers only what neither the debug log nor the proxy sees, so one drop never fires both.
+      - alert: OllamaPromptTruncated
+        expr: |
+          floor(
+            max_over_time(ollama_chat_truncation_inferred_last_timestamp_seconds[30m]) > time() - 30 * 60
+            or ollama_chat_truncation_inferred_last_timestamp_seconds
+              > on (job, instance) group_left instance:ollama_exporter_last_poll_timestamp_seconds:offset30m
+          )
+        labels:
+          severity: warning
+          input: chat_history
+          evidence: inferred
+        annotations:
+          summary: Ollama probably dropped chat history without telling the client.
+          description: >-
+            {{ $model := printf "{job=%q,instance=%q,model=%q}" $labels.job $labels.instance $labels.model -}}
+            A chat with {{ $labels.model }} on {{ $labels.instance }} seems to have lost its oldest messages
+            at {{ $value | humanizeTimestamp }}. This is inferred from the prompt cache, and a client that trims its own
+            history looks the same.
+            {{- range query (print "ollama_model_context_tokens" $model) }}
+            Its context is {{ .Value | printf "%.0f" }} tokens.{{ end }}
+            {{- range query (print "ollama_model_context_fit_tokens" $model) }}
+            The largest that fits is {{ .Value | printf "%.0f" }}.{{ end }}
+            {{- range query (print "ollama_model_weights_names" $model " > 1") }}
+            {{ .Value }} names share its weights, and the request may have used any of them.{{ end }}
+            First, run `ollama-exporter doctor` there for a change that fits.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamaprompttruncated
+
+      - alert: OllamaPromptTruncated
+        expr: |
+          floor(
+            max_over_time(ollama_embedding_truncation_last_timestamp_seconds[30m]) > time() - 30 * 60
+            or ollama_embedding_truncation_last_timestamp_seconds
+              > on (job, instance) group_left instance:ollama_exporter_last_poll_timestamp_seconds:offset30m
+          )
+        labels:
+          severity: warning
+          input: embedding
+        annotations:
+          summary: Ollama embedded only the start of a text without telling the client.
+          description: >-
+            {{ $model := printf "{job=%q,instance=%q,model=%q}" $labels.job $labels.instance $labels.model -}}
+            A text for {{ $labels.model }} on {{ $labels.instance }} was cut to the {{ $labels.limit }}
+            at {{ $value | humanizeTimestamp }}.
+            {{ if eq $labels.limit "batch" }}The limit is num_batch, and a larger num_ctx alone does not help.
+            {{- else }}The limit is num_ctx.{{ end }}
+            {{- range query (print "ollama_model_weights_names" $model " > 1") }}
+            {{ .Value }} names share its weights, and the request may have used any of them.{{ end }}
+            First, run `ollama-exporter doctor` there for a change that fits.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamaprompttruncated
+
+      - alert: OllamaReplyTruncated
+        expr: |
+          floor(
+            max_over_time(ollama_reply_truncation_last_timestamp_seconds[30m]) > time() - 30 * 60
+            or ollama_reply_truncation_last_timestamp_seconds
+              > on (job, instance) group_left instance:ollama_exporter_last_poll_timestamp_seconds:offset30m
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: A reply was stopped by the end of the context.
+          description: >-
+            {{ $model := printf "{job=%q,instance=%q,model=%q}" $labels.job $labels.instance $labels.model -}}
+            A reply from {{ $labels.model }} on {{ $labels.instance }} filled the context and was left unfinished
+            at {{ $value | humanizeTimestamp }}.
+            {{- range query (print "ollama_model_context_tokens" $model) }}
+            Its context is {{ .Value | printf "%.0f" }} tokens.{{ end }}
+            {{- range query (print "ollama_model_context_fit_tokens" $model) }}
+            The largest that fits is {{ .Value | printf "%.0f" }}.{{ end }}
+            {{- range query (print "ollama_model_weights_names" $model " > 1") }}
+            {{ .Value }} names share its weights, and the request may have used any of them.{{ end }}
+            First, run `ollama-exporter doctor` there for a change that fits.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamareplytruncated
+
+      - alert: OllamaPromptRejected
+        expr: |
+          floor(
+            max_over_time(ollama_prompt_rejection_last_timestamp_seconds[30m]) > time() - 30 * 60
+            or ollama_prompt_rejection_last_timestamp_seconds
+              > on (job, instance) group_left instance:ollama_exporter_last_poll_timestamp_seconds:offset30m
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: Ollama refused a prompt as too long.
+          description: >-
+            {{ $model := printf "{job=%q,instance=%q,model=%q}" $labels.job $labels.instance $labels.model -}}
+            A prompt to {{ $labels.model }} on {{ $labels.instance }} was refused as too long
+            at {{ $value | humanizeTimestamp }}.
+            {{- range query (print "ollama_model_context_tokens" $model) }}
+            Its context is {{ .Value | printf "%.0f" }} tokens.{{ end }}
+            {{- range query (print "ollama_model_context_fit_tokens" $model) }}
+            The largest that fits is {{ .Value | printf "%.0f" }}.{{ end }}
+            {{- range query (print "ollama_model_weights_names" $model " > 1") }}
+            {{ .Value }} names share its weights, and the request may have used any of them.{{ end }}
+            First, run `ollama-exporter doctor` there for a change that fits.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamapromptrejected
 
       # Subtracting before increase() keeps the count exact: two series are not extrapolated alike. The zero
       # for each installed model lets its first such prompt count.
@@ -191,10 +328,14 @@ groups:
           ollama_context_fill_ratio_count - ignoring (le) ollama_context_fill_ratio_bucket{le="0.9"}
           or 0 * ollama_model_disk_bytes
 
+      # An embedding has no reply to leave room for.
       - record: model:ollama_proxy_context_fill_ratio:count_over_90
         expr: |
           sum without (endpoint) (
-            ollama_proxy_context_fill_ratio_count - ignoring (le) ollama_proxy_context_fill_ratio_bucket{le="0.9"}
+            ollama_proxy_context_fill_ratio_count{
+              endpoint=~"/api/(chat|generate)|/v1/(chat/completions|completions|responses|messages)"
+            }
+            - ignoring (le) ollama_proxy_context_fill_ratio_bucket{le="0.9"}
           )
           or 0 * ollama_model_disk_bytes
 
@@ -214,7 +355,10 @@ groups:
             Its context is {{ .Value | printf "%.0f" }} tokens.{{ end }}
             {{- range query (print "ollama_model_context_fit_tokens" $model) }}
             The largest that fits is {{ .Value | printf "%.0f" }}.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamacontextnearlyfull
+            First, run `ollama-exporter doctor` there for a change that fits.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamacontextnearlyfull
 
       - alert: OllamaContextOverridden
         expr: ollama_model_context_tokens != ignoring (source) ollama_model_context_configured_tokens
@@ -231,13 +375,41 @@ groups:
             not the configured {{ .Value | printf "%.0f" }} ({{ .Labels.source }}){{ end }}.
             {{- range query (print "ollama_proxy_context_requested_tokens" $model) | sortByLabel "client" }}
             The client {{ .Labels.client }} asked for {{ .Value | printf "%.0f" }}.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamacontextoverridden
+            First, run `ollama-exporter doctor` there to see who asked for it.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamacontextoverridden
 
-      # The default keep-alive of 5 minutes allows three loads in 10 minutes at the most.
+      - alert: OllamaContextReduced
+        expr: ollama_model_context_reduced_from_tokens
+        for: 2m
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Ollama lowered a context after running out of memory.
+          description: >-
+            {{ $model := printf "{job=%q,instance=%q,model=%q}" $labels.job $labels.instance $labels.model -}}
+            {{ $labels.model }} on {{ $labels.instance }} did not load with the automatic context of
+            {{ $value | printf "%.0f" }}, so Ollama lowered it.
+            {{- range query (print "ollama_model_context_tokens" $model) }}
+            Its context is {{ .Value | printf "%.0f" }} tokens.{{ end }}
+            {{- range query (print "ollama_model_context_fit_tokens" $model) }}
+            The largest that fits is {{ .Value | printf "%.0f" }}.{{ end }}
+            First, run `ollama-exporter doctor` there for a change that fits.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamacontextreduced
+
+      # The default keep-alive of 5 minutes allows three loads in 10 minutes at the most. A load that follows a
+      # crash belongs to OllamaRunnerCrashed.
       - alert: OllamaModelReloading
         expr: |
           increase(ollama_model_context_changes_total[1h]) >= 3
-          or increase(ollama_model_loads_total[10m]) >= 5
+          or (
+            increase(ollama_model_loads_total[10m]) - sum without (reason) (increase(ollama_runner_crashes_total[10m]))
+            or increase(ollama_model_loads_total[10m])
+          ) >= 5
         for: 2m
         keep_firing_for: 5m
         labels:
@@ -251,7 +423,10 @@ groups:
             It was loaded about {{ .Value | printf "%.0f" }} times in the last hour.{{ end }}
             {{- range query (print "floor(increase(ollama_model_context_changes_total" $model "[1h])) > 0") }}
             About {{ .Value | printf "%.0f" }} of its loads changed the context.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamamodelreloading
+            First, run `ollama-exporter doctor` there to see what causes the loads.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamamodelreloading
 
       - alert: OllamaKVCacheQuantizationIgnored
         expr: ollama_model_kv_cache_quantization_ignored == 1
@@ -266,13 +441,16 @@ groups:
             {{ $labels.model }} on {{ $labels.instance }} has an f16 KV cache
             {{- range query (print "sum(ollama_model_kv_cache_allocated_bytes" $model ")") }}
             of {{ .Value | humanize1024 }}B{{ end }}, although {{ $labels.requested }} was asked for.
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamakvcachequantizationignored
+            First, run `ollama-exporter doctor` there for the reason.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamakvcachequantizationignored
 
       # The log's rounding accounts for up to 5%, and an expected size that is an estimate proves nothing.
       - alert: OllamaKVCacheLargerThanExpected
         expr: |
           sum without (device) (ollama_model_kv_cache_allocated_bytes) > 1.1 * (ollama_model_kv_cache_expected_bytes > 0)
-          unless ollama_model_kv_cache_exact == 0
+          and ollama_model_kv_cache_mispredicted == 1
         for: 2m
         keep_firing_for: 5m
         labels:
@@ -284,7 +462,10 @@ groups:
             {{ $labels.model }} on {{ $labels.instance }} allocated a KV cache of {{ $value | humanize1024 }}B
             {{- range query (print "ollama_model_kv_cache_expected_bytes" $model) }},
             where {{ .Value | humanize1024 }}B was expected{{ end }}.
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamakvcachelargerthanexpected
+            First, check with `ollama-exporter plan` that the model still fits.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamakvcachelargerthanexpected
 
   - name: ollama.health
     rules:
@@ -300,7 +481,10 @@ groups:
           description: >-
             Ollama on {{ $labels.instance }} answered {{ $value | humanizePercentage }} of the exporter's polls
             in the last 2 minutes.
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamadown
+            First, read the end of Ollama's log, and start Ollama if it has stopped.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamadown
 
       # The targets that have been an exporter, whatever their job. The rule reads its own result, so it
       # remembers a target for as long as Prometheus is set to scrape it.
@@ -322,7 +506,10 @@ groups:
           description: >-
             The exporter on {{ $labels.instance }} has not answered for over 5 minutes.
             Its host may be down, and no other Ollama alert can start for it.
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaexporterdown
+            First, check that the host is up and Ollama answers, then read the exporter's log.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamaexporterdown
 
       # A scrape serves the last snapshot, so polling that has stopped would otherwise look like good health.
       - alert: OllamaExporterBlind
@@ -338,9 +525,15 @@ groups:
           description: >-
             The exporter on {{ $labels.instance }}
             {{ if eq $labels.source "poll" }}has stopped polling, and serves old values.
-            {{- else }}cannot read its {{ $labels.source }} source, so the alerts that need it cannot fire.
-            Its log gives the cause and the remedy.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaexporterblind
+            First, restart the exporter.
+            {{- else }}
+            {{- if eq $labels.source "requests" }}sees requests succeed without the runner's lines about them
+            {{- else }}cannot read or does not recognise its {{ $labels.source }} source{{ end }},
+            so the alerts that depend on that cannot fire.
+            First, open its status page or its log for the cause and the remedy.{{ end }}
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamaexporterblind
 
       # The number of GPUs comes from the log. Without it, a model that is partly on a GPU proves that there is one.
       - alert: OllamaGPUSpill
@@ -360,7 +553,10 @@ groups:
             Its context is {{ .Value | printf "%.0f" }} tokens.{{ end }}
             {{- range query (print "ollama_model_context_fit_tokens" $model) }}
             The largest that fits is {{ .Value | printf "%.0f" }}.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamagpuspill
+            First, run `ollama-exporter doctor` there for a change that fits.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamagpuspill
 
       - alert: OllamaGPULost
         expr: ollama_server_gpu_lost == 1
@@ -372,11 +568,14 @@ groups:
           summary: Ollama is running without a GPU that it should have.
           description: >-
             {{ $server := printf "{job=%q,instance=%q}" $labels.job $labels.instance -}}
-            Ollama on {{ $labels.instance }} has lost a GPU or cannot use it.
+            Ollama on {{ $labels.instance }} has lost a GPU, or found one and rejected it.
             {{- range query (print "ollama_server_gpus" $server) }} GPUs in use: {{ .Value }}.{{ end }}
             {{- range query (print "ollama_model_gpu_ratio" $server " == 0") | sortByLabel "model" }}
             {{ .Labels.model }} runs on the CPU.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamagpulost
+            First, run `ollama-exporter doctor` there for the reason and its remedy.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamagpulost
 
       - alert: OllamaLoadFailing
         expr: |
@@ -395,7 +594,32 @@ groups:
             (reason: {{ $labels.reason }}).
             {{- range query (print "ollama_memory_available_bytes" $server) }}
             {{ .Value | humanize1024 }}B of host memory is available now.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaloadfailing
+            First, run `ollama-exporter doctor` there for the cause that Ollama gave.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamaloadfailing
+
+      - alert: OllamaRunnerCrashed
+        expr: |
+          floor(
+            max_over_time(ollama_runner_crash_last_timestamp_seconds[30m]) > time() - 30 * 60
+            or ollama_runner_crash_last_timestamp_seconds
+              > on (job, instance) group_left instance:ollama_exporter_last_poll_timestamp_seconds:offset30m
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: A model's runner crashed.
+          description: >-
+            {{ $model := printf "{job=%q,instance=%q,model=%q}" $labels.job $labels.instance $labels.model -}}
+            The runner of {{ $labels.model }} on {{ $labels.instance }} crashed at {{ $value | humanizeTimestamp }}
+            (reason: {{ $labels.reason }}).
+            {{- range query (print "floor(sum(increase(ollama_runner_crashes_total" $model "[1h]))) > 1") }}
+            It crashed about {{ .Value | printf "%.0f" }} times in the last hour.{{ end }}
+            First, run `ollama-exporter doctor` there for the cause.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamarunnercrashed
 
       - alert: OllamaRunnerDead
         expr: ollama_runner_up == 0
@@ -408,7 +632,10 @@ groups:
           description: >-
             Ollama on {{ $labels.instance }} has listed {{ $labels.model }} as loaded for over 2 minutes
             since its runner process ended.
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamarunnerdead
+            First, run `ollama-exporter doctor` there to see whether it crashed or was killed.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamarunnerdead
 
       - alert: OllamaRunnerOrphaned
         expr: ollama_runners_orphaned > 0
@@ -421,7 +648,10 @@ groups:
           description: >-
             {{ $labels.instance }} has had {{ $value }} runner {{ if eq $value 1.0 }}process{{ else }}processes{{ end }}
             with no loaded model for over 10 minutes.
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamarunnerorphaned
+            First, check with `ollama ps` that no model is still loading.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamarunnerorphaned
 
       - alert: OllamaRunnerStuck
         expr: ollama_runner_stuck == 1
@@ -438,14 +668,17 @@ groups:
             It was due to unload {{ .Value | humanizeDuration }} ago.{{ end }}
             {{- range query (print "rate(ollama_runner_cpu_seconds_total" $model "[5m])") }}
             Its runner uses {{ .Value | printf "%.1f" }} CPU cores.{{ end }}
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamarunnerstuck
+            First, check whether a client is still waiting for a long reply.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamarunnerstuck
 
       # The proxy has no series for a status until it has passed one on. The zero lets the first burst count.
       - record: instance:ollama_proxy_requests:sum_503
         expr: |
           sum without (model, endpoint, code) (ollama_proxy_requests_total{
             code="503",
-            endpoint=~"/api/(chat|generate|embed|embeddings)|/v1/(chat/completions|completions|embeddings|responses|messages|audio/transcriptions)"
+            endpoint=~"/api/(chat|generate|embeddings|embed)|/v1/((chat/)?completions|embeddings|responses(/compact)?|messages|audio/.+|systemone)"
           })
           or 0 * ollama_up
 
@@ -454,7 +687,7 @@ groups:
         expr: |
           floor(sum without (path, code) (increase(ollama_api_requests_total{
             code="503",
-            path=~"/api/(chat|generate|embed|embeddings)|/v1/(chat/completions|completions|embeddings|responses|messages|audio/transcriptions)"
+            path=~"/api/(chat|generate|embeddings|embed)|/v1/((chat/)?completions|embeddings|responses(/compact)?|messages|audio/.+|systemone)"
           }[10m]))) > 0
           or floor(increase(instance:ollama_proxy_requests:sum_503[10m])) > 0
         labels:
@@ -464,4 +697,59 @@ groups:
           description: >-
             Ollama on {{ $labels.instance }} answered about {{ $value | printf "%.0f" }} of its requests
             in the last 10 minutes with 503.
-          runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaqueuefull
+            First, run `ollama-exporter doctor` there to see whether the server has slowed.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamaqueuefull
+
+      # A status has no series until its first request. Adding them up before increase() lets a first burst count.
+      - record: instance:ollama_api_requests:sum_inference
+        expr: |
+          sum without (path, code) (ollama_api_requests_total{
+            path=~"/api/(chat|generate|embeddings|embed)|/v1/((chat/)?completions|embeddings|responses(/compact)?|messages|audio/.+|systemone)"
+          })
+
+      # 499 is a client that left, and 503 has its own alert.
+      - record: instance:ollama_api_requests:sum_inference_failed
+        expr: |
+          sum without (path, code) (ollama_api_requests_total{
+            code=~"[45]..", code!~"499|503",
+            path=~"/api/(chat|generate|embeddings|embed)|/v1/((chat/)?completions|embeddings|responses(/compact)?|messages|audio/.+|systemone)"
+          })
+          or 0 * instance:ollama_api_requests:sum_inference
+
+      - alert: OllamaRequestsFailing
+        expr: |
+          (increase(instance:ollama_api_requests:sum_inference_failed[15m]) >= 5)
+          / increase(instance:ollama_api_requests:sum_inference[15m]) >= 0.25
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A large share of inference requests fail.
+          description: >-
+            Ollama on {{ $labels.instance }} answered {{ $value | humanizePercentage }} of its inference requests
+            in the last 15 minutes with an error.
+            First, run `ollama-exporter doctor` there for the statuses and their cause.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamarequestsfailing
+
+      - alert: OllamaLogErrors
+        expr: |
+          floor(
+            max_over_time(ollama_log_error_last_timestamp_seconds[30m]) > time() - 30 * 60
+            or ollama_log_error_last_timestamp_seconds
+              > on (job, instance) group_left instance:ollama_exporter_last_poll_timestamp_seconds:offset30m
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: Ollama logged an error that no other alert explains.
+          description: >-
+            Ollama on {{ $labels.instance }} logged an error or a panic that the exporter does not know
+            at {{ $value | humanizeTimestamp }}.
+            First, run `ollama-exporter doctor` there to read it.
+          runbook_url: >-
+            {{ or $labels.runbooks (print "http://" (reReplaceAll "^[^:]+$" "$0:11480" $labels.instance) "/runbooks")
+            }}#ollamalogerrors

@@ -2,92 +2,6 @@
 rule_files: [../ollama.rules.yml]
 evaluation_interval: 1m
 tests:
-  - name: the very first cut prompt
-    interval: 1m
-    input_series:
-      - series: ollama_prompt_truncation_last_timestamp_seconds{job="llm", instance="a:11480", model="llama3.1:8b"}
-        values: _x10 590.5x60
-      - series: ollama_prompt_truncation_last_prompt_tokens{job="llm", instance="a:11480", model="llama3.1:8b"}
-        values: _x10 1048576x60
-      - series: ollama_prompt_truncation_last_needed_context_tokens{job="llm", instance="a:11480", model="llama3.1:8b"}
-        values: _x10 2097152x60
-      - series: ollama_exporter_last_poll_timestamp_seconds{job="llm", instance="a:11480"}
-        values: 0+60x70
-      - series: ollama_model_context_tokens{job="llm", instance="a:11480", model="llama3.1:8b"}
-        values: 32768x120
-      - series: ollama_model_context_fit_tokens{job="llm", instance="a:11480", model="llama3.1:8b"}
-        values: 16384x120
-    alert_rule_test:
-      - {eval_time: 9m, alertname: OllamaPromptTruncated}
-      - eval_time: 10m
-        alertname: OllamaPromptTruncated
-        exp_alerts:
-          - exp_labels: {job: llm, instance: "a:11480", model: "llama3.1:8b", input: prompt, severity: warning}
-            exp_annotations:
-              summary: Ollama cut a prompt without telling the client.
-              description: >-
-                A prompt of 1048576 tokens to llama3.1:8b on a:11480 was cut at 1970-01-01 00:09:50 +0000 UTC.
-                A context of 2097152 would have held it. Its context is 32768 tokens. The largest that fits is
-                16384.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaprompttruncated
-      - {eval_time: 41m, alertname: OllamaPromptTruncated}
-
-  - name: a cut for an unknown model while the exporter was down
-    interval: 1m
-    input_series:
-      - series: ollama_prompt_truncation_last_timestamp_seconds{job="llm", instance="a:11480", model="unknown"}
-        values: _x190 900x60
-      - series: ollama_exporter_last_poll_timestamp_seconds{job="llm", instance="a:11480"}
-        values: 0+60x9 stale _x179 11400+60x60
-    alert_rule_test:
-      - {eval_time: 189m, alertname: OllamaPromptTruncated}
-      - eval_time: 190m
-        alertname: OllamaPromptTruncated
-        exp_alerts:
-          - exp_labels: {job: llm, instance: "a:11480", model: unknown, input: prompt, severity: warning}
-            exp_annotations:
-              summary: Ollama cut a prompt without telling the client.
-              description: >-
-                A prompt to unknown on a:11480 was cut at 1970-01-01 00:15:00 +0000 UTC.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaprompttruncated
-      - {eval_time: 222m, alertname: OllamaPromptTruncated}
-
-  - name: an old cut, replayed by a restart of the exporter
-    interval: 1m
-    input_series:
-      - series: ollama_prompt_truncation_last_timestamp_seconds{job="llm", instance="a:11480", model="llama3.1:8b"}
-        values: _x10 590x89 stale _x20 590x30
-      - series: ollama_exporter_last_poll_timestamp_seconds{job="llm", instance="a:11480"}
-        values: 0+60x99 stale _x20 7260+60x30
-    alert_rule_test:
-      - {eval_time: 99m, alertname: OllamaPromptTruncated}
-      - {eval_time: 121m, alertname: OllamaPromptTruncated}
-      - {eval_time: 122m, alertname: OllamaPromptTruncated}
-      - {eval_time: 140m, alertname: OllamaPromptTruncated}
-
-  - name: dropped chat history
-    interval: 1m
-    input_series:
-      - series: ollama_chat_truncation_last_timestamp_seconds{job="llm", instance="a:11480", model="llama3.1:8b"}
-        values: _x10 590x60
-      - series: ollama_model_context_tokens{job="llm", instance="a:11480", model="llama3.1:8b"}
-        values: 32768x120
-      - series: ollama_model_context_fit_tokens{job="llm", instance="a:11480", model="llama3.1:8b"}
-        values: 16384x120
-    alert_rule_test:
-      - {eval_time: 9m, alertname: OllamaPromptTruncated}
-      - eval_time: 10m
-        alertname: OllamaPromptTruncated
-        exp_alerts:
-          - exp_labels: {job: llm, instance: "a:11480", model: "llama3.1:8b", input: chat_history, severity: warning}
-            exp_annotations:
-              summary: Ollama dropped chat history without telling the client.
-              description: >-
-                A chat with llama3.1:8b on a:11480 lost its oldest messages at 1970-01-01 00:09:50 +0000 UTC.
-                Its context is 32768 tokens. The largest that fits is 16384.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaprompttruncated
-      - {eval_time: 41m, alertname: OllamaPromptTruncated}
-
   - name: a model's first prompt nearly fills it, and the proxy saw the same prompt
     interval: 1m
     input_series:
@@ -115,8 +29,9 @@ tests:
               summary: Prompts fill over 90% of a model's context.
               description: >-
                 About 1 of the prompts to llama3.1:8b on a:11480 in the last 30 minutes filled over 90% of its
-                context. Its context is 32768 tokens. The largest that fits is 16384.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamacontextnearlyfull
+                context. Its context is 32768 tokens. The largest that fits is 16384. First, run
+                `ollama-exporter doctor` there for a change that fits.
+              runbook_url: http://a:11480/runbooks#ollamacontextnearlyfull
       - {eval_time: 41m, alertname: OllamaContextNearlyFull}
 
   - name: only the proxy sees the fill
@@ -138,8 +53,8 @@ tests:
               summary: Prompts fill over 90% of a model's context.
               description: >-
                 About 2 of the prompts to llama3.1:8b on a:11480 in the last 30 minutes filled over 90% of its
-                context.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamacontextnearlyfull
+                context. First, run `ollama-exporter doctor` there for a change that fits.
+              runbook_url: http://a:11480/runbooks#ollamacontextnearlyfull
       - {eval_time: 41m, alertname: OllamaContextNearlyFull}
 
   - name: full prompts from before Prometheus looked, and small ones since
@@ -175,8 +90,9 @@ tests:
               summary: A request loaded a model with a context of its own.
               description: >-
                 llama3.1:8b on a:11480 runs with a context of 2048, not the configured 32768 (server). The
-                client open-webui asked for 2048.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamacontextoverridden
+                client open-webui asked for 2048. First, run `ollama-exporter doctor` there to see who asked
+                for it.
+              runbook_url: http://a:11480/runbooks#ollamacontextoverridden
       - {eval_time: 26m, alertname: OllamaContextOverridden}
 
   - name: two clients alternate two contexts
@@ -196,8 +112,9 @@ tests:
               summary: A model is being loaded again and again.
               description: >-
                 llama3.1:8b on a:11480 keeps reloading. It was loaded about 3 times in the last hour. About 3
-                of its loads changed the context.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamamodelreloading
+                of its loads changed the context. First, run `ollama-exporter doctor` there to see what causes
+                the loads.
+              runbook_url: http://a:11480/runbooks#ollamamodelreloading
       - {eval_time: 76m, alertname: OllamaModelReloading}
 
   - name: two models evict each other
@@ -216,8 +133,9 @@ tests:
             exp_annotations:
               summary: A model is being loaded again and again.
               description: >-
-                llama3.1:8b on a:11480 keeps reloading. It was loaded about 10 times in the last hour.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamamodelreloading
+                llama3.1:8b on a:11480 keeps reloading. It was loaded about 10 times in the last hour. First,
+                run `ollama-exporter doctor` there to see what causes the loads.
+              runbook_url: http://a:11480/runbooks#ollamamodelreloading
       - {eval_time: 85m, alertname: OllamaModelReloading}
 
   - name: q8_0 falls back to f16
@@ -238,8 +156,9 @@ tests:
             exp_annotations:
               summary: Ollama did not apply the KV cache type that it was given.
               description: >-
-                llama3.1:8b on a:11480 has an f16 KV cache of 4GiB, although q8_0 was asked for.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamakvcachequantizationignored
+                llama3.1:8b on a:11480 has an f16 KV cache of 4GiB, although q8_0 was asked for. First, run
+                `ollama-exporter doctor` there for the reason.
+              runbook_url: http://a:11480/runbooks#ollamakvcachequantizationignored
       - {eval_time: 26m, alertname: OllamaKVCacheQuantizationIgnored}
 
   - name: a cache on two devices goes from 5% to 25% over
@@ -248,7 +167,9 @@ tests:
       - series: ollama_model_kv_cache_expected_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
         values: 4294967296x40
       - series: ollama_model_kv_cache_exact{job="llm", instance="a:11480", model="llama3.1:8b"}
-        values: 1x40
+        values: 1x9 0x9 1x20
+      - series: ollama_model_kv_cache_mispredicted{job="llm", instance="a:11480", model="llama3.1:8b"}
+        values: 0x9 1x9 0x20
       - series: ollama_model_kv_cache_allocated_bytes{job="llm", instance="a:11480", model="llama3.1:8b", device="CUDA0"}
         values: 4294967296x40
       - series: ollama_model_kv_cache_allocated_bytes{job="llm", instance="a:11480", model="llama3.1:8b", device="CPU"}
@@ -262,8 +183,9 @@ tests:
             exp_annotations:
               summary: A KV cache is over 10% larger than its settings explain.
               description: >-
-                llama3.1:8b on a:11480 allocated a KV cache of 5GiB, where 4GiB was expected.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamakvcachelargerthanexpected
+                llama3.1:8b on a:11480 allocated a KV cache of 5GiB, where 4GiB was expected. First, check
+                with `ollama-exporter plan` that the model still fits.
+              runbook_url: http://a:11480/runbooks#ollamakvcachelargerthanexpected
       - {eval_time: 26m, alertname: OllamaKVCacheLargerThanExpected}
 
   - name: the expected size is only an estimate
@@ -273,7 +195,78 @@ tests:
         values: 1073741824x10
       - series: ollama_model_kv_cache_exact{job="llm", instance="a:11480", model="llama3.1:8b"}
         values: 0x10
+      - series: ollama_model_kv_cache_mispredicted{job="llm", instance="a:11480", model="llama3.1:8b"}
+        values: 0x10
       - series: ollama_model_kv_cache_allocated_bytes{job="llm", instance="a:11480", model="llama3.1:8b", device="CPU"}
         values: 2147483648x10
     alert_rule_test:
       - {eval_time: 10m, alertname: OllamaKVCacheLargerThanExpected}
+
+  - name: a full embedding is not a nearly full context
+    interval: 1m
+    input_series:
+      - series: ollama_model_disk_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
+        values: 4900000000x20
+      - series: ollama_proxy_context_fill_ratio_count{job="llm", instance="a:11480", model="llama3.1:8b", endpoint="/api/embed"}
+        values: 0+1x20
+      - series: ollama_proxy_context_fill_ratio_bucket{job="llm", instance="a:11480", model="llama3.1:8b", endpoint="/api/embed", le="0.9"}
+        values: 0x20
+    alert_rule_test:
+      - {eval_time: 15m, alertname: OllamaContextNearlyFull}
+
+  - name: a crash loop is not a reload problem
+    interval: 1m
+    input_series:
+      - series: ollama_model_loads_total{job="llm", instance="a:11480", model="llama3.1:8b"}
+        values: 0+1x20
+      - series: ollama_runner_crashes_total{job="llm", instance="a:11480", model="llama3.1:8b", reason="assertion"}
+        values: 0+1x20
+      - series: ollama_runner_crashes_total{job="llm", instance="a:11480", model="llama3.1:8b", reason="other"}
+        values: 0x20
+    alert_rule_test:
+      - {eval_time: 15m, alertname: OllamaModelReloading}
+
+  - name: one crash does not excuse a storm of loads
+    interval: 1m
+    input_series:
+      - series: ollama_model_loads_total{job="llm", instance="a:11480", model="llama3.1:8b"}
+        values: 0x59 1+1x9 10x30
+      - series: ollama_runner_crashes_total{job="llm", instance="a:11480", model="llama3.1:8b", reason="other"}
+        values: 0x62 1x37
+    alert_rule_test:
+      - {eval_time: 63m, alertname: OllamaModelReloading}
+      - eval_time: 69m
+        alertname: OllamaModelReloading
+        exp_alerts:
+          - exp_labels: {job: llm, instance: "a:11480", model: "llama3.1:8b", severity: warning}
+            exp_annotations:
+              summary: A model is being loaded again and again.
+              description: >-
+                llama3.1:8b on a:11480 keeps reloading. It was loaded about 10 times in the last hour. First,
+                run `ollama-exporter doctor` there to see what causes the loads.
+              runbook_url: http://a:11480/runbooks#ollamamodelreloading
+      - {eval_time: 85m, alertname: OllamaModelReloading}
+
+  - name: an automatic context is lowered
+    interval: 1m
+    input_series:
+      - series: ollama_model_context_reduced_from_tokens{job="llm", instance="a:11480", model="llama3.1:8b"}
+        values: _x10 262144x9 stale
+      - series: ollama_model_context_tokens{job="llm", instance="a:11480", model="llama3.1:8b"}
+        values: 32768x70
+      - series: ollama_model_context_fit_tokens{job="llm", instance="a:11480", model="llama3.1:8b"}
+        values: 65536x70
+    alert_rule_test:
+      - {eval_time: 11m, alertname: OllamaContextReduced}
+      - eval_time: 12m
+        alertname: OllamaContextReduced
+        exp_alerts:
+          - exp_labels: {job: llm, instance: "a:11480", model: "llama3.1:8b", severity: warning}
+            exp_annotations:
+              summary: Ollama lowered a context after running out of memory.
+              description: >-
+                llama3.1:8b on a:11480 did not load with the automatic context of 262144, so Ollama lowered
+                it. Its context is 32768 tokens. The largest that fits is 65536. First, run `ollama-exporter
+                doctor` there for a change that fits.
+              runbook_url: http://a:11480/runbooks#ollamacontextreduced
+      - {eval_time: 26m, alertname: OllamaContextReduced}

@@ -16,8 +16,9 @@ tests:
             exp_annotations:
               summary: Ollama is not answering.
               description: >-
-                Ollama on a:11480 answered 0% of the exporter's polls in the last 2 minutes.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamadown
+                Ollama on a:11480 answered 0% of the exporter's polls in the last 2 minutes. First, read the
+                end of Ollama's log, and start Ollama if it has stopped.
+              runbook_url: http://a:11480/runbooks#ollamadown
       - {eval_time: 28m, alertname: OllamaDown}
 
   - name: Ollama restarts
@@ -47,8 +48,9 @@ tests:
               summary: Prometheus cannot scrape the exporter.
               description: >-
                 The exporter on a:11480 has not answered for over 5 minutes. Its host may be down, and no
-                other Ollama alert can start for it.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaexporterdown
+                other Ollama alert can start for it. First, check that the host is up and Ollama answers, then
+                read the exporter's log.
+              runbook_url: http://a:11480/runbooks#ollamaexporterdown
       - {eval_time: 1572m, alertname: OllamaExporterDown}
 
   - name: an exporter that has never answered, under the example's job
@@ -66,8 +68,9 @@ tests:
               summary: Prometheus cannot scrape the exporter.
               description: >-
                 The exporter on a:11480 has not answered for over 5 minutes. Its host may be down, and no
-                other Ollama alert can start for it.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaexporterdown
+                other Ollama alert can start for it. First, check that the host is up and Ollama answers, then
+                read the exporter's log.
+              runbook_url: http://a:11480/runbooks#ollamaexporterdown
       - {eval_time: 10m, alertname: OllamaExporterDown}
 
   - name: other targets, and an exporter that was taken out of the configuration
@@ -102,9 +105,10 @@ tests:
             exp_annotations:
               summary: The exporter cannot read one of its sources.
               description: >-
-                The exporter on a:11480 cannot read its journal source, so the alerts that need it cannot
-                fire. Its log gives the cause and the remedy.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaexporterblind
+                The exporter on a:11480 cannot read or does not recognise its journal source, so the alerts
+                that depend on that cannot fire. First, open its status page or its log for the cause and the
+                remedy.
+              runbook_url: http://a:11480/runbooks#ollamaexporterblind
       - {eval_time: 26m, alertname: OllamaExporterBlind}
 
   - name: polling hangs
@@ -123,8 +127,9 @@ tests:
             exp_annotations:
               summary: The exporter cannot read one of its sources.
               description: >-
-                The exporter on a:11480 has stopped polling, and serves old values.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaexporterblind
+                The exporter on a:11480 has stopped polling, and serves old values. First, restart the
+                exporter.
+              runbook_url: http://a:11480/runbooks#ollamaexporterblind
       - {eval_time: 36m, alertname: OllamaExporterBlind}
 
   - name: Ollama is down, which has its own alert
@@ -158,8 +163,8 @@ tests:
               summary: A model does not fit on the GPU, and runs partly on the CPU.
               description: >-
                 Only 0% of llama3.1:8b on a:11480 is on the GPU. Its context is 32768 tokens. The largest that
-                fits is 16384.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamagpuspill
+                fits is 16384. First, run `ollama-exporter doctor` there for a change that fits.
+              runbook_url: http://a:11480/runbooks#ollamagpuspill
       - {eval_time: 26m, alertname: OllamaGPUSpill}
 
   - name: a model spills, and the number of GPUs is unknown
@@ -176,8 +181,9 @@ tests:
             exp_annotations:
               summary: A model does not fit on the GPU, and runs partly on the CPU.
               description: >-
-                Only 62.5% of llama3.1:8b on a:11480 is on the GPU.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamagpuspill
+                Only 62.5% of llama3.1:8b on a:11480 is on the GPU. First, run `ollama-exporter doctor` there
+                for a change that fits.
+              runbook_url: http://a:11480/runbooks#ollamagpuspill
       - {eval_time: 26m, alertname: OllamaGPUSpill}
 
   - name: the GPU is gone after an upgrade
@@ -198,9 +204,9 @@ tests:
             exp_annotations:
               summary: Ollama is running without a GPU that it should have.
               description: >-
-                Ollama on a:11480 has lost a GPU or cannot use it. GPUs in use: 0. llama3.1:8b runs on the
-                CPU.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamagpulost
+                Ollama on a:11480 has lost a GPU, or found one and rejected it. GPUs in use: 0. llama3.1:8b
+                runs on the CPU. First, run `ollama-exporter doctor` there for the reason and its remedy.
+              runbook_url: http://a:11480/runbooks#ollamagpulost
       - {eval_time: 26m, alertname: OllamaGPULost}
 
   - name: the very first failed load
@@ -222,8 +228,9 @@ tests:
               summary: A model failed to load.
               description: >-
                 A model failed to load on a:11480 at 1970-01-01 00:09:50 +0000 UTC (reason: host_memory). 3GiB
-                of host memory is available now.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaloadfailing
+                of host memory is available now. First, run `ollama-exporter doctor` there for the cause that
+                Ollama gave.
+              runbook_url: http://a:11480/runbooks#ollamaloadfailing
       - {eval_time: 41m, alertname: OllamaLoadFailing}
 
   - name: an idle runner dies, and stays listed until its expiry
@@ -241,8 +248,8 @@ tests:
               summary: Ollama lists a model whose runner has died.
               description: >-
                 Ollama on a:11480 has listed llama3.1:8b as loaded for over 2 minutes since its runner process
-                ended.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamarunnerdead
+                ended. First, run `ollama-exporter doctor` there to see whether it crashed or was killed.
+              runbook_url: http://a:11480/runbooks#ollamarunnerdead
       - {eval_time: 21m, alertname: OllamaRunnerDead}
 
   - name: a poll falls inside an ordinary unload
@@ -269,8 +276,9 @@ tests:
             exp_annotations:
               summary: A runner that Ollama no longer lists is holding memory.
               description: >-
-                a:11480 has had 1 runner process with no loaded model for over 10 minutes.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamarunnerorphaned
+                a:11480 has had 1 runner process with no loaded model for over 10 minutes. First, check with
+                `ollama ps` that no model is still loading.
+              runbook_url: http://a:11480/runbooks#ollamarunnerorphaned
       - {eval_time: 31m, alertname: OllamaRunnerOrphaned}
 
   - name: a runner spins past its expiry
@@ -292,8 +300,9 @@ tests:
               summary: A model neither finishes a request nor unloads.
               description: >-
                 llama3.1:8b on a:11480 has finished no request for over 10 minutes. It was due to unload 13m
-                0s ago. Its runner uses 8.0 CPU cores.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamarunnerstuck
+                0s ago. Its runner uses 8.0 CPU cores. First, check whether a client is still waiting for a
+                long reply.
+              runbook_url: http://a:11480/runbooks#ollamarunnerstuck
       - {eval_time: 31m, alertname: OllamaRunnerStuck}
 
   - name: the log and the proxy see the same refusals
@@ -316,8 +325,9 @@ tests:
             exp_annotations:
               summary: Ollama is turning requests away because its queue is full.
               description: >-
-                Ollama on a:11480 answered about 6 of its requests in the last 10 minutes with 503.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaqueuefull
+                Ollama on a:11480 answered about 6 of its requests in the last 10 minutes with 503. First, run
+                `ollama-exporter doctor` there to see whether the server has slowed.
+              runbook_url: http://a:11480/runbooks#ollamaqueuefull
       - {eval_time: 21m, alertname: OllamaQueueFull}
 
   - name: a 503 to a request that runs no model is not a full queue
@@ -348,6 +358,72 @@ tests:
             exp_annotations:
               summary: Ollama is turning requests away because its queue is full.
               description: >-
-                Ollama on a:11480 answered about 3 of its requests in the last 10 minutes with 503.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaqueuefull
+                Ollama on a:11480 answered about 3 of its requests in the last 10 minutes with 503. First, run
+                `ollama-exporter doctor` there to see whether the server has slowed.
+              runbook_url: http://a:11480/runbooks#ollamaqueuefull
       - {eval_time: 21m, alertname: OllamaQueueFull}
+
+  - name: a file has another program's lines, or only access lines
+    interval: 1m
+    input_series:
+      - series: ollama_up{job="llm", instance="a:11480"}
+        values: 1x40
+      - series: ollama_exporter_source_up{job="llm", instance="a:11480", source="file"}
+        values: 0x19 1x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: OllamaExporterBlind}
+      - eval_time: 10m
+        alertname: OllamaExporterBlind
+        exp_alerts:
+          - exp_labels: {job: llm, instance: "a:11480", source: file, severity: warning}
+            exp_annotations:
+              summary: The exporter cannot read one of its sources.
+              description: >-
+                The exporter on a:11480 cannot read or does not recognise its file source, so the alerts that
+                depend on that cannot fire. First, open its status page or its log for the cause and the
+                remedy.
+              runbook_url: http://a:11480/runbooks#ollamaexporterblind
+      - {eval_time: 26m, alertname: OllamaExporterBlind}
+
+  - name: the runner's lines about requests stop
+    interval: 1m
+    input_series:
+      - series: ollama_up{job="llm", instance="a:11480"}
+        values: 1x40
+      - series: ollama_exporter_source_up{job="llm", instance="a:11480", source="requests"}
+        values: 0x19 1x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: OllamaExporterBlind}
+      - eval_time: 10m
+        alertname: OllamaExporterBlind
+        exp_alerts:
+          - exp_labels: {job: llm, instance: "a:11480", source: requests, severity: warning}
+            exp_annotations:
+              summary: The exporter cannot read one of its sources.
+              description: >-
+                The exporter on a:11480 sees requests succeed without the runner's lines about them, so the
+                alerts that depend on that cannot fire. First, open its status page or its log for the cause
+                and the remedy.
+              runbook_url: http://a:11480/runbooks#ollamaexporterblind
+      - {eval_time: 26m, alertname: OllamaExporterBlind}
+
+  - name: a GPU is rejected from the first start
+    interval: 1m
+    input_series:
+      - series: ollama_server_gpu_lost{job="llm", instance="a:11480"}
+        values: 1x9 0x20
+      - series: ollama_server_gpus{job="llm", instance="a:11480"}
+        values: 0x9 1x20
+    alert_rule_test:
+      - {eval_time: 4m, alertname: OllamaGPULost}
+      - eval_time: 5m
+        alertname: OllamaGPULost
+        exp_alerts:
+          - exp_labels: {job: llm, instance: "a:11480", severity: warning}
+            exp_annotations:
+              summary: Ollama is running without a GPU that it should have.
+              description: >-
+                Ollama on a:11480 has lost a GPU, or found one and rejected it. GPUs in use: 0. First, run
+                `ollama-exporter doctor` there for the reason and its remedy.
+              runbook_url: http://a:11480/runbooks#ollamagpulost
+      - {eval_time: 16m, alertname: OllamaGPULost}

@@ -31,6 +31,8 @@ tests:
         values: 4900000000x1440
       - series: ollama_api_requests_total{job="llm", instance="a:11480", path="/api/chat", code="503"}
         values: 0x1440
+      - series: ollama_memory_reserve_bytes{job="llm", instance="a:11480"}
+        values: 1073741824x1440
       - series: ollama_memory_limit_bytes{job="llm", instance="a:11480"}
         values: 17179869184x1440
       - series: ollama_memory_available_bytes{job="llm", instance="a:11480"}
@@ -95,6 +97,8 @@ tests:
         values: 4900000000x1440
       - series: ollama_api_requests_total{job="llm", instance="a:11480", path="/api/chat", code="503"}
         values: 0x1440
+      - series: ollama_memory_reserve_bytes{job="llm", instance="a:11480"}
+        values: 1073741824x1440
       - series: ollama_memory_limit_bytes{job="llm", instance="a:11480"}
         values: 34359738368x1440
       - series: ollama_memory_available_bytes{job="llm", instance="a:11480"}
@@ -123,6 +127,8 @@ tests:
         values: _x480 1073741824x179 stale _x119 1073741824x239 stale
       - series: ollama_runner_prompt_cache_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
         values: _x480 0+268435456x32 8589934592x146 stale _x119 0+268435456x32 8589934592x206 stale
+      - series: ollama_runner_prompt_cache_growth_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
+        values: _x480 0+268435456x16 4026531840-268435456x15 0x146 stale _x119 0+268435456x16 4026531840-268435456x15 0x206 stale
       - series: ollama_context_fill_ratio_count{job="llm", instance="a:11480", model="llama3.1:8b"}
         values: 0x479 0+3x540 1620x419
       - series: ollama_context_fill_ratio_bucket{job="llm", instance="a:11480", model="llama3.1:8b", le="0.9"}
@@ -165,6 +171,8 @@ tests:
         values: 4900000000x1440
       - series: ollama_api_requests_total{job="llm", instance="a:11480", path="/api/chat", code="503"}
         values: 0x1440
+      - series: ollama_memory_reserve_bytes{job="llm", instance="a:11480"}
+        values: 1073741824x1440
       - series: ollama_memory_limit_bytes{job="llm", instance="a:11480"}
         values: 4294967296x1440
       - series: ollama_memory_available_bytes{job="llm", instance="a:11480"}

@@ -23,8 +23,9 @@ tests:
               summary: Ollama was killed for lack of memory.
               description: >-
                 Ollama on a:11480 was killed for lack of memory at 1970-01-01 00:09:50 +0000 UTC (model:
-                llama3.1:8b, killer: cgroup). It may use 16GiB. It is not answering now.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaoomkilled
+                llama3.1:8b, killer: cgroup). It may use 16GiB. It is not answering now. First, run
+                `ollama-exporter doctor` there for the cause and a change that fits.
+              runbook_url: http://a:11480/runbooks#ollamaoomkilled
       - {eval_time: 41m, alertname: OllamaOOMKilled}
 
   - name: a kill early in a three-hour outage of the exporter
@@ -44,8 +45,9 @@ tests:
               summary: Ollama was killed for lack of memory.
               description: >-
                 Ollama on a:11480 was killed for lack of memory at 1970-01-01 00:15:00 +0000 UTC (model:
-                llama3.1:8b, killer: cgroup).
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaoomkilled
+                llama3.1:8b, killer: cgroup). First, run `ollama-exporter doctor` there for the cause and a
+                change that fits.
+              runbook_url: http://a:11480/runbooks#ollamaoomkilled
       - {eval_time: 222m, alertname: OllamaOOMKilled}
 
   - name: an old kill, replayed by a restart of the exporter
@@ -90,8 +92,9 @@ tests:
               summary: Ollama was killed for lack of memory.
               description: >-
                 Ollama on a:11480 was killed for lack of memory at 1970-01-01 00:09:50 +0000 UTC (model:
-                llama3.1:8b, killer: cgroup).
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaoomkilled
+                llama3.1:8b, killer: cgroup). First, run `ollama-exporter doctor` there for the cause and a
+                change that fits.
+              runbook_url: http://a:11480/runbooks#ollamaoomkilled
       - {eval_time: 42m, alertname: OllamaOOMKilled}
 
   - name: a kill on a server whose clock is two hours slow
@@ -111,8 +114,9 @@ tests:
               summary: Ollama was killed for lack of memory.
               description: >-
                 Ollama on a:11480 was killed for lack of memory at 1970-01-01 00:29:50 +0000 UTC (model:
-                llama3.1:8b, killer: cgroup).
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamaoomkilled
+                llama3.1:8b, killer: cgroup). First, run `ollama-exporter doctor` there for the cause and a
+                change that fits.
+              runbook_url: http://a:11480/runbooks#ollamaoomkilled
       - {eval_time: 182m, alertname: OllamaOOMKilled}
 
   - name: a kill of another program
@@ -142,8 +146,8 @@ tests:
               summary: A model has memory in swap.
               description: >-
                 llama3.1:8b on a:11480 has 677MiB in swap. Its context is 32768 tokens. The largest that fits
-                is 16384.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamarunnerswapping
+                is 16384. First, run `ollama-exporter doctor` there for a change that fits.
+              runbook_url: http://a:11480/runbooks#ollamarunnerswapping
       - {eval_time: 26m, alertname: OllamaRunnerSwapping}
 
   - name: a restart of the exporter does not resolve a state
@@ -160,8 +164,9 @@ tests:
             exp_annotations:
               summary: A model has memory in swap.
               description: >-
-                odd"name:latest on a:11480 has 1GiB in swap.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamarunnerswapping
+                odd"name:latest on a:11480 has 1GiB in swap. First, run `ollama-exporter doctor` there for a
+                change that fits.
+              runbook_url: http://a:11480/runbooks#ollamarunnerswapping
       - {eval_time: 24m, alertname: OllamaRunnerSwapping}
 
   - name: a runner pages back in
@@ -185,8 +190,9 @@ tests:
               summary: A model keeps reading its memory back from swap.
               description: >-
                 llama3.1:8b on a:11480 takes 400 major page faults a second. It has 2GiB in swap. Its context
-                is 32768 tokens. The largest that fits is 16384.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamarunnerthrashing
+                is 32768 tokens. The largest that fits is 16384. First, run `ollama-exporter doctor` there for
+                a change that fits. `ollama stop` on the model gives relief until its next request.
+              runbook_url: http://a:11480/runbooks#ollamarunnerthrashing
       - {eval_time: 28m, alertname: OllamaRunnerThrashing}
 
   - name: faults with nothing in swap, and a burst during a load
@@ -211,6 +217,8 @@ tests:
     input_series:
       - series: ollama_memory_available_bytes{job="llm", instance="a:11480"}
         values: 1073741824x9 536870912x9 4294967296x20
+      - series: ollama_memory_reserve_bytes{job="llm", instance="a:11480"}
+        values: 1073741824x40
       - series: ollama_memory_limit_bytes{job="llm", instance="a:11480"}
         values: 17179869184x120
       - series: ollama_runner_anonymous_memory_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
@@ -224,10 +232,12 @@ tests:
         exp_alerts:
           - exp_labels: {job: llm, instance: "a:11480", severity: warning}
             exp_annotations:
-              summary: Ollama has less than 1 GiB of memory left.
+              summary: Ollama has almost no memory left.
               description: >-
-                Ollama on a:11480 has 512MiB left of 16GiB. b:latest holds 1GiB. llama3.1:8b holds 13GiB.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamamemorylow
+                Ollama on a:11480 has 512MiB left of 16GiB, less than the reserve of 1GiB. b:latest holds
+                1GiB. llama3.1:8b holds 13GiB. First, run `ollama-exporter doctor` there to see what holds the
+                memory.
+              runbook_url: http://a:11480/runbooks#ollamamemorylow
       - {eval_time: 26m, alertname: OllamaMemoryLow}
 
   - name: a steady leak
@@ -251,8 +261,9 @@ tests:
               summary: Ollama's memory will run out within two hours.
               description: >-
                 At the present rate, Ollama on a:11480 runs out of memory in 48m 0s. 3GiB is left. llama3.1:8b
-                holds 11GiB.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamamemoryexhaustionpredicted
+                holds 11GiB. First, find what is growing on the Host memory panel, or run `ollama-exporter
+                doctor` there.
+              runbook_url: http://a:11480/runbooks#ollamamemoryexhaustionpredicted
       - {eval_time: 72m, alertname: OllamaMemoryExhaustionPredicted}
 
   - name: one large step
@@ -286,19 +297,33 @@ tests:
       - {eval_time: 40m, alertname: OllamaMemoryExhaustionPredicted}
       - {eval_time: 44m, alertname: OllamaMemoryExhaustionPredicted}
 
-  - name: two caches outgrow what is left, and the log shows only one
+  - name: an idle container of 600 MiB
     interval: 1m
     input_series:
-      - series: ollama_runner_prompt_cache_limit_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
-        values: 8589934592x40
+      - series: ollama_memory_available_bytes{job="llm", instance="a:11480"}
+        values: 576716800x20
+      - series: ollama_memory_limit_bytes{job="llm", instance="a:11480"}
+        values: 629145600x20
+      - series: ollama_memory_reserve_bytes{job="llm", instance="a:11480"}
+        values: 62914560x20
+    alert_rule_test:
+      - {eval_time: 20m, alertname: OllamaMemoryLow}
+
+  - name: two growing caches together threaten what is left above the reserve
+    interval: 1m
+    input_series:
       - series: ollama_runner_prompt_cache_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
         values: 3221225472x40
-      - series: ollama_runner_prompt_cache_limit_bytes{job="llm", instance="a:11480", model="b:latest"}
-        values: _x10 8589934592x9 stale
-      - series: ollama_runner_anonymous_memory_bytes{job="llm", instance="a:11480", model="b:latest"}
-        values: _x10 1073741824x9 stale
+      - series: ollama_runner_prompt_cache_growth_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
+        values: 3221225472x40
+      - series: ollama_runner_prompt_cache_bytes{job="llm", instance="a:11480", model="b:latest"}
+        values: _x10 2147483648x9 stale
+      - series: ollama_runner_prompt_cache_growth_bytes{job="llm", instance="a:11480", model="b:latest"}
+        values: _x10 2147483648x9 stale
       - series: ollama_memory_available_bytes{job="llm", instance="a:11480"}
-        values: 6442450944x40
+        values: 5905580032x40
+      - series: ollama_memory_reserve_bytes{job="llm", instance="a:11480"}
+        values: 1073741824x40
     alert_rule_test:
       - {eval_time: 11m, alertname: OllamaPromptCacheCanExceedMemory}
       - eval_time: 12m
@@ -308,29 +333,25 @@ tests:
             exp_annotations:
               summary: The prompt caches may grow past the memory that is left.
               description: >-
-                The prompt caches on a:11480 may grow by another 12GiB, and only 6GiB is left. The ceiling for
-                b:latest is 8GiB. The ceiling for llama3.1:8b is 8GiB.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamapromptcachecanexceedmemory
+                The prompt caches on a:11480 may soon grow by another 5GiB, and only 5.5GiB is left. That of
+                b:latest holds 2GiB. That of llama3.1:8b holds 3GiB. First, run `ollama-exporter doctor` there
+                for a change that fits.
+              runbook_url: http://a:11480/runbooks#ollamapromptcachecanexceedmemory
       - {eval_time: 26m, alertname: OllamaPromptCacheCanExceedMemory}
 
-  - name: a cache with no ceiling
+  - name: an empty cache, however little is left
     interval: 1m
     input_series:
       - series: ollama_runner_prompt_cache_limit_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
-        values: _x10 +Inf +Inf +Inf stale
+        values: 8589934592x20
       - series: ollama_runner_prompt_cache_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
-        values: _x10 0x2 stale
+        values: 0x20
+      - series: ollama_runner_prompt_cache_growth_bytes{job="llm", instance="a:11480", model="llama3.1:8b"}
+        values: 0x20
       - series: ollama_memory_available_bytes{job="llm", instance="a:11480"}
-        values: 64424509440x30
+        values: 4294967296x9 536870912x10
+      - series: ollama_memory_reserve_bytes{job="llm", instance="a:11480"}
+        values: 1073741824x20
     alert_rule_test:
-      - {eval_time: 11m, alertname: OllamaPromptCacheCanExceedMemory}
-      - eval_time: 12m
-        alertname: OllamaPromptCacheCanExceedMemory
-        exp_alerts:
-          - exp_labels: {job: llm, instance: "a:11480", severity: warning}
-            exp_annotations:
-              summary: The prompt caches may grow past the memory that is left.
-              description: >-
-                The prompt caches on a:11480 may grow without limit, and only 60GiB is left.
-              runbook_url: file:///usr/share/doc/prometheus-ollama-exporter/docs/runbooks.md#ollamapromptcachecanexceedmemory
-      - {eval_time: 19m, alertname: OllamaPromptCacheCanExceedMemory}
+      - {eval_time: 9m, alertname: OllamaPromptCacheCanExceedMemory}
+      - {eval_time: 20m, alertname: OllamaPromptCacheCanExceedMemory}

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,6 +13,7 @@ import yaml
 from tests.support.programs import ROOT, eventually, free_port, require, running
 
 RULES = ROOT / "alerts" / "ollama.rules.yml"
+PACKAGED_RULES = "/usr/share/prometheus-ollama-exporter/alerts/ollama.rules.yml"
 EXAMPLES = ROOT / "alerts" / "examples"
 ALERTS = [r for group in yaml.safe_load(RULES.read_text())["groups"] for r in group["rules"] if "alert" in r]
 NAMES = {rule["alert"] for rule in ALERTS}
@@ -31,6 +33,9 @@ def _webhook(bodies):
             self.send_response(200)
             self.end_headers()
 
+        def log_message(self, *_):
+            pass
+
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
@@ -39,16 +44,27 @@ def _webhook(bodies):
             server.shutdown()
 
 
+def _hurry(route, patience):
+    for key in route.keys() & {"group_wait", "group_interval"}:
+        if int(route[key][:-1]) * {"s": 1, "m": 60}[route[key][-1]] <= patience:
+            route[key] = "1s"
+    for child in route.get("routes", ()):
+        _hurry(child, patience)
+
+
 @contextlib.contextmanager
-def alertmanager(directory):
-    """The example configuration, with short waits and every receiver pointed at one webhook."""
+def alertmanager(directory, patience=math.inf):
+    """The example configuration, with every receiver pointed at one webhook.
+
+    Waits of up to `patience` seconds take one. Longer ones stay, so no test sees what is held for them.
+    """
     binary = require("prometheus-alertmanager", "apt-get install prometheus-alertmanager")
     address, notifications = f"127.0.0.1:{free_port()}", []
     with _webhook(notifications) as webhook:
         config = yaml.safe_load((EXAMPLES / "alertmanager.yml").read_text())
-        config["route"]["routes"][0].update(group_wait="1s", group_interval="1s")
+        _hurry(config["route"], patience)
         for receiver in config["receivers"]:
-            receiver["webhook_configs"] = [{"url": webhook}]
+            receiver["webhook_configs"][0]["url"] = webhook
         (directory / "alertmanager.yml").write_text(yaml.safe_dump(config))
         command = [
             binary,

@@ -25,4 +25,4 @@ def test_the_written_series_have_the_labels_of_the_real_ones():
         for case in yaml.safe_load(path.read_text())["tests"]:
             for series in (each["series"] for each in case["input_series"]):
                 name, labels = series.partition("{")[0], set(re.findall(r'(\w+)="', series))
-                assert labels - {"job", "instance"} == (LABELS | {"up": set()})[name], series
+                assert labels - {"job", "instance", "runbooks"} == (LABELS | {"up": set()})[name], series

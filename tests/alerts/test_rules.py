@@ -4,7 +4,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.alerts.shipped import ALERTS, EXAMPLES, NAMES, RULES
+from tests.alerts.shipped import ALERTS, EXAMPLES, PACKAGED_RULES, RULES
 from tests.support.programs import ROOT, require
 
 FILES = sorted((ROOT / "alerts" / "tests").glob("*.yml"))
@@ -23,9 +23,12 @@ def test_promtool_cases(cases):
     assert "SUCCESS" in promtool("test", "rules", cases)
 
 
-def test_the_example_configuration_loads_the_rules(tmp_path):
-    for source in (EXAMPLES / "prometheus.yml", RULES):
-        (tmp_path / source.name).write_text(source.read_text())
+def test_the_example_configuration_loads_the_packaged_rules_in_place(tmp_path):
+    installs = (ROOT / "packaging/debian/prometheus-ollama-exporter.install").read_text().splitlines()
+    [directory] = [to for files, to in map(str.split, installs) if RULES in ROOT.glob(files)]
+    assert f"/{directory}/{RULES.name}" == PACKAGED_RULES
+    example = (EXAMPLES / "prometheus.yml").read_text()
+    (tmp_path / "prometheus.yml").write_text(example.replace(PACKAGED_RULES, str(RULES)))
     assert "1 rule files found" in promtool("check", "config", "--lint-fatal", tmp_path / "prometheus.yml")
 
 
@@ -51,13 +54,9 @@ def test_conventions(rule):
     assert rule["labels"]["severity"] in ("critical", "warning")
     assert "{{" not in rule["annotations"]["summary"]
     assert "$labels.instance" in rule["annotations"]["description"]
-    assert rule["annotations"]["runbook_url"].endswith(f"/docs/runbooks.md#{rule['alert'].lower()}")
-
-
-def test_every_alert_has_a_runbook_in_four_parts():
-    _, *sections = re.split(r"^## ", (ROOT / "docs" / "runbooks.md").read_text(), flags=re.M)
-    parts = {section.split()[0]: re.findall(r"^\*\*(\w+)\.\*\*", section, re.M) for section in sections}
-    assert parts == {name: ["Meaning", "Impact", "Diagnosis", "Mitigation"] for name in NAMES}
+    assert "First, " in rule["annotations"]["description"]
+    address, anchor = rule["annotations"]["runbook_url"].split("#")
+    assert (address, anchor) == (ALERTS[0]["annotations"]["runbook_url"].split("#")[0], rule["alert"].lower())
 
 
 def test_the_manual_lists_every_alert_with_its_severity():

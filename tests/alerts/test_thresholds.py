@@ -7,27 +7,30 @@ import pytest
 import yaml
 
 from ollama_exporter.records import routes, thresholds, units
-from ollama_exporter.sizing.fit import SYSTEM_RESERVE
 from tests.alerts.shipped import RULES
 
 VALUES = {name: getattr(thresholds, name) for name in vars(thresholds).keys() - vars(units) if name.isupper()}
-VALUES["SYSTEM_RESERVE"] = SYSTEM_RESERVE
 
 # A constant, an alert or recording rule, and the text of that rule, with # where the constant's value stands.
 ROWS = [
     ("SWAPPING", "OllamaRunnerSwapping", "ollama_runner_swap_bytes > #"),
     ("SWAPPING", "OllamaRunnerThrashing", "ollama_runner_swap_bytes > #"),
     ("THRASHING", "OllamaRunnerThrashing", "rate(ollama_runner_major_faults_total[2m]) > #"),
-    ("SYSTEM_RESERVE", "OllamaMemoryLow", "ollama_memory_available_bytes < #"),
     ("NEARLY_FULL", "model:ollama_context_fill_ratio:count_over_90", '_bucket{le="#"}'),
     ("NEARLY_FULL", "model:ollama_proxy_context_fill_ratio:count_over_90", '_bucket{le="#"}'),
     ("NEARLY_FULL", "OllamaContextNearlyFull", "over # of"),
     ("WINDOW", "OllamaModelReloading", "increase(ollama_model_context_changes_total[#])"),
     ("CONTEXT_CHANGES", "OllamaModelReloading", "increase(ollama_model_context_changes_total[1h]) >= #"),
     ("LOADS_WINDOW", "OllamaModelReloading", "increase(ollama_model_loads_total[#])"),
-    ("LOADS", "OllamaModelReloading", "increase(ollama_model_loads_total[10m]) >= #"),
+    ("LOADS", "OllamaModelReloading", "increase(ollama_model_loads_total[10m]) ) >= #"),
+    ("LOADS_WINDOW", "OllamaModelReloading", "increase(ollama_runner_crashes_total[#])"),
     ("LARGER_CACHE", "OllamaKVCacheLargerThanExpected", "(ollama_model_kv_cache_allocated_bytes) > # * ("),
     ("SPILL", "OllamaGPUSpill", "ollama_model_gpu_ratio < #"),
+    ("FAILED_REQUESTS", "OllamaRequestsFailing", "sum_inference_failed[15m]) >= #"),
+    ("FAILING", "OllamaRequestsFailing", "sum_inference[15m]) >= #"),
+    ("FAILING_WINDOW", "OllamaRequestsFailing", "sum_inference_failed[#]"),
+    ("FAILING_WINDOW", "OllamaRequestsFailing", "sum_inference[#]"),
+    ("FAILING_WINDOW", "OllamaRequestsFailing", "in the last #"),
     # The exporter decides this one, and the alert only quotes it.
     ("STUCK_AFTER", "OllamaRunnerStuck", "no request for over #"),
 ]
@@ -69,9 +72,18 @@ def test_every_threshold_has_a_row():
     assert {constant for constant, _, _ in ROWS} == VALUES.keys()
 
 
-@pytest.mark.parametrize("name", ["OllamaQueueFull", "instance:ollama_proxy_requests:sum_503"])
-def test_a_full_queue_is_read_from_the_same_routes(name):
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        ("OllamaQueueFull", routes.INFERENCE),
+        ("instance:ollama_proxy_requests:sum_503", routes.INFERENCE),
+        ("instance:ollama_api_requests:sum_inference", routes.INFERENCE),
+        ("instance:ollama_api_requests:sum_inference_failed", routes.INFERENCE),
+        ("model:ollama_proxy_context_fill_ratio:count_over_90", routes.GENERATING),
+    ],
+)
+def test_the_rule_reads_the_exporters_routes(name, wanted):
     [rule] = rules(name)
     [matcher] = re.findall(r'(?:path|endpoint)=~"([^"]+)"', rule["expr"])
-    paths = (*routes.INFERENCE, *routes.CATALOG, routes.PS, routes.SHOW, routes.TAGS, routes.OTHER)
-    assert {path for path in paths if re.fullmatch(matcher, path)} == set(routes.INFERENCE)
+    paths = (*routes.INFERENCE, *routes.CATALOG, routes.PS, routes.SHOW, "/v1/models", routes.OTHER)
+    assert {path for path in paths if re.fullmatch(matcher, path)} == set(wanted)
