@@ -64,7 +64,7 @@ def test_the_json_of_a_saved_log():
         "-", input=lines.text(lines.start("0.24.0"), lines.load("a", 300, slots=2), lines.cut(300, 999))
     )
     assert (status, report["version"], report["context_shifts"], report["oom_kills"]) == (1, "0.24.0", 0, [])
-    assert report["truncations"] == [{"prompt_tokens": 999, "kept_tokens": 152}]
+    assert [(cut["prompt_tokens"], cut["kept_tokens"]) for cut in report["truncations"]] == [(999, 152)]
     load = {
         "model": None,
         "context": 300,
@@ -203,3 +203,4 @@ def test_the_kernels_log_alone_says_nothing_of_prompts():
     status, report = doctor("-", input="[    1.000000] usb 1-1: new device\n")
     assert (status, report["context_shifts"], report["totals"]) == (0, None, None)
     assert ["journalctl -u ollama.service" in spot for spot in report["unseen"]] == [True]
+    assert "No problem" not in run("doctor", "-", input="[    1.000000] usb 1-1: new device\n").stdout

@@ -133,7 +133,7 @@ def test_secrets_in_ollamas_log_go_nowhere(fake, tmp_path):
             log,
             lines.start(HTTPS_PROXY="http://me:hunter2@proxy"),
             lines.go("chat request", 'prompt="hunter2"', "DEBUG"),
-            lines.go("Load failed", 'error="hunter2"'),
+            lines.go("Load failed", 'error="Get http://me:hunter2@proxy: refused"'),
             lines.access("/hunter2"),
         )
         shown = daemon.wait_for("api_requests_total", 1, path="other").text + daemon.client.get("/").text

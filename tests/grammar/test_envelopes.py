@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from ollama_exporter.grammar import prefixes, runner
 from ollama_exporter.grammar.decoder import Decoder
 from ollama_exporter.records.events.requests import Answered
 from ollama_exporter.records.logs import LogBatch
@@ -49,6 +50,24 @@ def events(*parts):
         "2027-01-02 17:39:14 app-ollama-1  | ",
         "[pod/ollama-abc/ollama] ",
         f"[pod/ollama-abc/ollama] {STAMP} ",
+        "ollama_ollama.1.x8k2v9q0w3e4@node-1    | ",
+        f"{STAMP} ollama_ollama.1.x8k2v9q0w3e4@node-1    | ",
+        "ollama-7d9f8b6c5-x2x4z ollama ",
+        f"ai ollama-7d9f8b6c5-x2x4z server {STAMP} ",
+        "\x1b[1;32m[ollama] |\x1b[0m ",
+        "0123456789ab ",
+        f"<30>1 {STAMP} box ollama 7 - - ",
+        f'<30>1 {STAMP} box ollama 7 - [timeQuality tzKnown="1"][origin ip="10.0.0.1"] ',
+        "1234:",
+        "server.log:",
+        "C:\\Users\\me\\server.log:12:",
+        "logs/syslog.1:1234:Jan  2 17:39:14 box ollama[7]: ",
+        f"12:{STAMP} box ollama[7]: ",
+        "Jan 02 17:39:14 box docker/llm: ",
+        "Jan 02 17:39:14 box podman-compose[7]: [llm] | ",
+        f'{STAMP} {{job="ollama"}} ',
+        "gpu_box: ",
+        "17:39:14 web.1     | ",
         "\ufeff",
         "    ",
         "> ",
@@ -77,6 +96,9 @@ def test_prefixes(prefix, ending):
         "3,763,269852905,-;",
         "Jan  2 17:39:14 box kernel: [ 8523.347322] ",
         "/var/log/kern.log:Jan  2 17:39:14 box kernel: ",
+        f"kern.log:12:{STAMP} box kernel: ",
+        "12:[ 8523.347322] ",
+        f"<3>1 {STAMP} box kernel - - - [ 8523.347322] ",
     ],
 )
 def test_kernel_prefixes(prefix):
@@ -136,3 +158,44 @@ def test_a_writer_is_ollama_once_it_has_logged_as_ollama():
     assert events(f"llama-1  | {line}" for line in OLLAMA) == events(OLLAMA)
     assert not events(f"Jan 02 17:39:14 box start.sh[7]: {line}" for line in raw)
     assert events(f"llm  | {OLLAMA[0]}", [f"other  | {line}" for line in raw]) == events(OLLAMA[0])
+
+
+def test_a_prefix_that_changes_with_every_line():
+    log = lines.recording("0.32.5-requests").splitlines()
+    assert events(f"server.log:{n}:{line}" for n, line in enumerate(log, 1)) == events(log)
+
+
+@pytest.mark.parametrize("prefix", ["", "12:", "ollama-0 ollama ", "Jan 02 17:39:14 box ollama[7]: "])
+@pytest.mark.parametrize("forged", [*OLLAMA, lines.killed(7)])
+@pytest.mark.parametrize(
+    "carrier",
+    [
+        lambda text: lines.go("chat request", f"prompt={json.dumps(f'x{chr(10)}{text}')}", "DEBUG"),
+        lambda text: f'srv  log_server_r: request: {{"prompt": "{text}"}}',
+        lambda text: f"common_chat: {text}".replace(": ", ": rendered ollama | ", 1),
+        lambda text: f"what does this mean: {text}",
+        lambda text: f"<|im_start|>user {text}",
+    ],
+)
+def test_text_in_a_prompt_forges_nothing(prefix, forged, carrier):
+    log = lines.start(when=TODAY)
+    decoded = decode(prefix + line for line in [*log, carrier(forged), carrier(forged)])
+    assert ([event for _, event in decoded.events], decoded.cut) == (events(log), 0)
+
+
+def test_another_program_that_quotes_ollama_forges_nothing():
+    log = [f"Jan 02 17:39:14 box webui[9]: user: {OLLAMA[0]}", f"Jan 02 17:39:14 box ollama[7]: {OLLAMA[-1]}"]
+    assert events(log) == events(reversed(log)) == events(OLLAMA[-1])
+
+
+def test_the_filter_passes_every_line_that_the_table_knows():
+    log = lines.recording("0.32.5-requests").splitlines()
+    skipped = [line for line in log if prefixes.EVENTLESS.match(line)]
+    assert len(skipped) > len(log) / 4
+    assert [line for line in skipped if runner.parse(line.rstrip())] == []
+
+
+def test_an_error_in_one_line_loses_no_other(monkeypatch):
+    monkeypatch.setattr(runner, "parse", lambda line: 1 / 0)
+    decoded = decode(OLLAMA[0], OLLAMA[1], OLLAMA[-1])
+    assert (len(decoded.events), decoded.failed) == (2, 1)

@@ -1,29 +1,31 @@
 """Which logs to read for a server, and the way from each to the tracker."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
-from ollama_exporter.collect.poller import Poller, explain
+from ollama_exporter.collect import trust
+from ollama_exporter.collect.poller import Poller, as_source_error
 from ollama_exporter.collect.target import Target
 from ollama_exporter.grammar.decoder import Decoder
+from ollama_exporter.grammar.repeats import Repeats
 from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.events import Timed
-from ollama_exporter.records.events.loads import LoadStarted
-from ollama_exporter.records.events.requests import Answered, ChatCut, PromptCut
 from ollama_exporter.records.events.startup import ServerEvent, ServerSettings
-from ollama_exporter.records.logs import Decoded, LogBatch, Origin
+from ollama_exporter.records.logs import AccessOnly, Decoded, Foreign, KernelOnly, LogBatch, Origin
 from ollama_exporter.records.readings import SourceState
 from ollama_exporter.sources import journal, kmsg
-from ollama_exporter.sources.logfile import LogFile, LogPipe, starts
+from ollama_exporter.sources.logfile import LogFile
+from ollama_exporter.sources.logpipe import LogPipe
+from ollama_exporter.sources.starts import starts
 from ollama_exporter.tracker import Tracker
 
 _IN_CONTAINER = Path("/run/systemd/container")  # where journald does not read the kernel's messages
 _STARTS_TRIED = 50
-_ZONED = (PromptCut, ChatCut, LoadStarted, ServerSettings)
 
 
 class Feed:
@@ -36,18 +38,15 @@ class Feed:
         follow: Callable[[], Iterator[LogBatch]],
         is_foreign: Callable[[], bool] = lambda: False,
         starts: Callable[[], Iterator[list[LogBatch]]] | None = None,
+        repeats: Repeats | None = None,
     ) -> None:
         self.name, self.sources, self._follow, self._is_foreign = name, sources, follow, is_foreign
         self._starts = starts
         self._started = time.time()
-        self._decoder = Decoder(self._started)
-        self._past_history = False
+        self._decoder = Decoder(self._started, repeats)
+        self._has_caught_up = False
         self._problem: str | None = ""
         self.has_spoken = False
-
-    @property
-    def has_no_ollama_line(self) -> bool:
-        return self.sources == ("file",) and not self._problem and not self._decoder.saw_ollama
 
     def run(
         self, tracker: Tracker, backlog_only: bool = False, on_batch: Callable[[], None] = lambda: None
@@ -56,25 +55,33 @@ class Feed:
         try:
             with contextlib.closing(self._follow()) as batches:  # type: ignore[type-var]
                 for batch in batches:
-                    self._report(tracker, None)
                     self._deliver(tracker, batch, backlog_only)
                     self.has_spoken = True
-                    if batch.live or self._past_history:
+                    # A busy server's log may never pause.
+                    is_current = not batch.more or self._decoder.latest >= self._started
+                    self._has_caught_up |= batch.live and is_current
+                    if self._has_caught_up:
                         tracker.set_replaying(self.name, False)
                         if backlog_only:
+                            self._deliver(tracker, LogBatch(live=True), backlog_only)  # what was held back
                             return
                         on_batch()
         except Exception as error:
-            self._report(tracker, explain(error))
+            self._report(tracker, as_source_error(error))
         self.has_spoken = True
         tracker.set_replaying(self.name, False)
+
+    def share(self, repeats: Repeats) -> None:
+        """For files that are read in turn, of which one may repeat another."""
+        repeats.begin_again()
+        self._decoder = Decoder(self._started, repeats)
 
     def read_start(self, tracker: Tracker) -> None:
         """Only what the server said of itself when it last started. Pipes and archives are read whole."""
         if not self._starts:
             self.run(tracker, backlog_only=True)
-            if sum(count.lines for count in tracker.snapshot().log_counts.values()):
-                self._report(tracker, None)  # A pipe that ends has said all that was wanted.
+            if self._decoder.saw_text:
+                self._judge(tracker)  # A pipe that ends has said all that was wanted.
             return
         try:
             for head in () if self._is_foreign() else islice(self._starts(), _STARTS_TRIED):
@@ -85,7 +92,7 @@ class Feed:
                     tracker.consume(self.sources[0], self.name, Decoded(events, 0, 0), counted=False)
                     break
         except Exception as error:
-            self._report(tracker, explain(error))
+            self._report(tracker, as_source_error(error))
 
     def foreign_state(self, unit: str) -> tuple[SourceState, ...]:
         """Checked at each poll, because a log that is not Ollama's may never have a line."""
@@ -97,45 +104,57 @@ class Feed:
         )
         return (SourceState("journal", problem),)
 
-    def _report(self, tracker: Tracker, problem: str | None) -> None:
-        if problem != self._problem:
+    def _report(
+        self, tracker: Tracker, error: SourceError | None, kind: type[SourceState] = SourceState
+    ) -> None:
+        if (problem := str(error) if error else None) != self._problem:
             self._problem = problem
             for source in self.sources:
-                tracker.report(f"{self.name} {source}", SourceState(source, problem))
+                tracker.report(f"{self.name} {source}", kind.of(source, error))
+
+    def _judge(self, tracker: Tracker) -> None:
+        """An empty file is only quiet. So is one with access lines alone, until a request has run a model."""
+        decoder, name = self._decoder, self.name.removeprefix("file ")
+        name = "standard input" if name == "-" else name
+        if self.sources != ("file",):
+            self._report(tracker, None)
+        elif decoder.saw_text and not decoder.saw_ollama:
+            self._report(tracker, trust.foreign(name), KernelOnly if decoder.saw_kernel else Foreign)
+        elif decoder.saw_inference and not decoder.saw_stderr:
+            self._report(tracker, trust.access_only(name), AccessOnly)
+        elif decoder.writers.are_mixed_now:
+            self._report(tracker, trust.several_servers(name, decoder.writers.mixed))
+        else:
+            self._report(tracker, None)
 
     def _deliver(self, tracker: Tracker, batch: LogBatch, count_backlog: bool) -> None:
         if self._is_foreign():
             entries = [entry for entry in batch.entries if entry[1] is Origin.SYSTEM]
             batch = LogBatch(batch.live, entries=entries)
-        live = batch.live or self._past_history
-        decoded = self._decoder.decode(batch, time.time() if live else None)
-        if batch.dated and not live:
-            old, new = _split_by_date(decoded, self._started)
-            if new:
-                tracker.consume(self.sources[0], self.name, Decoded(old, 0, 0), count_backlog)
-                decoded, live, self._past_history = decoded._replace(events=new), True, True
-        tracker.consume(self.sources[0], self.name, decoded, live or count_backlog)
+        decoded = self._decoder.decode(batch, time.time() if batch.live else None)
+        self._judge(tracker)
+        source, counted = self.sources[0], batch.live or count_backlog
+        # The journal and the kernel date each entry as it arrives.
+        if batch.live and not count_backlog and not batch.entries:
+            for is_new, events in groupby(decoded.events, self._is_new):
+                tracker.consume(source, self.name, Decoded(list(events), 0, 0), is_new)
+            decoded = decoded._replace(events=[])
+        tracker.consume(source, self.name, decoded, counted)
 
-
-def _split_by_date(decoded: Decoded, started: float) -> tuple[list[Timed], list[Timed]]:
-    """What came before a time, and what since. Only Ollama's own timestamps have a zone to go by."""
-    events = decoded.events
-    zoned = (
-        n for n, (when, event) in enumerate(events) if isinstance(event, _ZONED) and (when or 0) >= started
-    )
-    first = next(zoned, len(events))
-    since = events[first:]
-    stale = [timed for timed in since if isinstance(timed[1], Answered) and (timed[0] or 0) < started - 1]
-    return events[:first] + stale, [timed for timed in since if timed not in stale]
+    def _is_new(self, timed: Timed) -> bool:
+        """A line counts if it was written after the start. Access lines give only the second."""
+        written = timed[0] or 0
+        return written >= (self._started if written % 1 else int(self._started))
 
 
 def file_feeds(target: Target) -> list[Feed]:
     """What the files hold at this moment is their backlog."""
     feeds = []
-    for path in target.log_files:
+    for path in {os.path.realpath(path): path for path in target.log_files}.values():
         log = LogPipe(path) if LogPipe.suits(path) else LogFile(path)
         search = partial(starts, path) if isinstance(log, LogFile) and path.suffix != ".gz" else None
-        feeds.append(Feed(f"file {path}", ("file",), log.follow, starts=search))
+        repeats = Repeats(followed=True, piped=isinstance(log, LogPipe))
+        feeds.append(Feed(f"file {path}", ("file",), log.follow, starts=search, repeats=repeats))
     return feeds
 
 

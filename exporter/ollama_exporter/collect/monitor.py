@@ -5,6 +5,7 @@ import time
 from ollama_exporter.collect.feeds import file_feeds, system_feeds
 from ollama_exporter.collect.poller import Poller
 from ollama_exporter.collect.target import Target
+from ollama_exporter.grammar.repeats import Repeats
 from ollama_exporter.records.period import ALL_TIME, Period
 from ollama_exporter.tracker import Tracker
 from ollama_exporter.tracker.logs import OLLAMA_LOGS
@@ -17,7 +18,7 @@ class Monitor:
     def __init__(self, target: Target, remembered: int = 100, period: Period = ALL_TIME) -> None:
         self._target = target
         self.poller = Poller(target)
-        self.tracker = Tracker(target.unit, remembered=remembered, period=period)
+        self.tracker = Tracker(target.unit, remembered=remembered, reserve=target.reserve, period=period)
         self.feeds = file_feeds(target)
         self._reads_system_logs = False
         self._open_system_logs()
@@ -47,7 +48,10 @@ class Monitor:
         for feed in self.feeds:
             self.tracker.set_replaying(feed.name, True)
         self.poll()
+        repeats = Repeats()
         for feed in self.feeds:
+            if len(self._target.log_files) > 1:
+                feed.share(repeats)
             feed.run(self.tracker, backlog_only=True)
         self.tracker.end_of_backlog()
         deadline = time.monotonic() + _SEARCH_TIME
@@ -58,7 +62,3 @@ class Monitor:
             time.sleep(_PAUSE)
             self.poll()
         self.tracker.name_the_rest()
-
-    def logs_without_ollama(self) -> list[str]:
-        """Files that were read, and hold nothing of Ollama's."""
-        return [feed.name.removeprefix("file ") for feed in self.feeds if feed.has_no_ollama_line]

@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from ollama_exporter.collect import trust
 from ollama_exporter.grammar.decoder import Decoder
+from ollama_exporter.grammar.repeats import Repeats
 from ollama_exporter.records.errors import SourceError, UserError
-from ollama_exporter.records.logs import LogBatch
+from ollama_exporter.records.logs import AccessOnly, LogBatch
+from ollama_exporter.records.period import format_time
 from ollama_exporter.records.readings import SourceState
 from ollama_exporter.sources.journal import Journal
-from ollama_exporter.sources.logfile import read_whole, unreadable
+from ollama_exporter.sources.saved import read_whole, unreadable
 from ollama_exporter.tracker import Tracker
 
 Progress = Callable[[Path, int, int | None], None]  # the log, and bytes done of how many
@@ -26,36 +29,64 @@ _ARCHIVES = {b"\xfd7zXZ": "xzcat", b"\x28\xb5\x2f\xfd": "zstdcat", b"BZh": "bzca
 
 
 def read_saved_logs(paths: Sequence[Path], unit: str, tracker: Tracker, progress: Progress) -> list[str]:
-    """Returns what could not be read. Raises UserError if that is everything."""
-    problems, saw_ollama, saw_kernel = [], False, False
-    ordered = sorted(dict.fromkeys(paths), key=lambda path: _start(path, unit)) if len(paths) > 1 else paths
-    for path in ordered:
-        decoder = Decoder(time.time())
+    """Returns why the logs cannot be trusted in full. Raises UserError if they show nothing.
+
+    The tracker's period bounds what is reported.
+    """
+    paths = list({os.path.realpath(path): path for path in paths}.values())
+    starts = {path: _start(path, unit) if len(paths) > 1 else math.inf for path in paths}
+    ordered, repeats = sorted(paths, key=starts.__getitem__), Repeats() if len(paths) > 1 else None
+    problems: list[SourceError] = []
+    read: dict[str, Decoder] = {}
+    reaches_period = False
+    for number, path in enumerate(ordered, 1):
+        if repeats:
+            repeats.begin_again()
+            # One whose start is unknown may repeat any line.
+            later = (starts[other] if starts[other] < math.inf else -math.inf for other in ordered[number:])
+            repeats.needed_from = min(later, default=math.inf)
+        name = "standard input" if str(path) == "-" else str(path)
+        decoder = read[name] = Decoder(time.time(), repeats)
         try:
             for batch in _batches(path, unit, progress):
-                tracker.consume("file", str(path), decoder.decode(batch), counted=True)
-            if not decoder.saw_ollama and not decoder.saw_kernel:
-                problems.append(_nothing_in(path, unit))
+                decoded = decoder.decode(batch)
+                tracker.consume("file", str(path), decoded, counted=True)
+                times = (decoder.latest or None, *(when for when, _ in decoded.events if not reaches_period))
+                reaches_period = reaches_period or any(map(tracker.period.holds, times))
         except SourceError as error:
             if not decoder.saw_ollama and not decoder.saw_kernel:
                 raise
-            problems.append(str(error))
+            problems.append(error)
         if decoder.runs_backwards:
             raise UserError(f"{path} has its newest lines first; save it without -r, or pass it through tac")
-        if len(decoder.writers) > 1:
-            writers = ", ".join(decoder.writers)
-            problems.append(
-                f"{path} was read as one server's log, but has lines of {writers}; give each alone."
-            )
-        saw_ollama, saw_kernel = saw_ollama or decoder.saw_ollama, saw_kernel or decoder.saw_kernel
-    if not saw_ollama and not saw_kernel:
-        raise UserError(problems[0])
-    for source, seen in (("file", saw_ollama), ("kernel", saw_kernel)):
-        if seen:
-            tracker.report(source, SourceState(source))
+
+    if not any(decoder.saw_ollama or decoder.saw_kernel for decoder in read.values()):
+        raise trust.nothing_in(next(iter(read)), unit)
+    if not reaches_period:
+        latest = max(decoder.latest for decoder in read.values())
+        last = f"its last time is {format_time(latest)}" if latest else "its lines have no times"
+        raise UserError(f"the log has no line {tracker.period}, and {last}; check --since and --until")
+    problems += _judge(read, unit, tracker)
     tracker.end_of_backlog()
     tracker.name_the_rest()
-    return problems
+    return [f"{problem}." for problem in problems]
+
+
+def _judge(read: dict[str, Decoder], unit: str, tracker: Tracker) -> Iterator[SourceError]:
+    """Reports which sources the logs amount to, and yields what is wrong with them."""
+    for name, decoder in read.items():
+        if decoder.saw_text and not decoder.saw_ollama and not decoder.saw_kernel:
+            yield trust.nothing_in(name, unit)
+        if decoder.writers.mixed and len(decoder.writers.hosts) < 2:
+            yield trust.several_servers(name, decoder.writers.mixed)
+    if len(hosts := sorted({host for decoder in read.values() for host in decoder.writers.hosts})) > 1:
+        yield trust.several_servers(" with ".join(read), [f"host {host}" for host in hosts])
+    if any(decoder.saw_kernel for decoder in read.values()):
+        tracker.report("kernel", SourceState("kernel"))
+    if any(decoder.saw_stderr for decoder in read.values()):
+        tracker.report("file", SourceState("file"))
+    elif names := [name for name, decoder in read.items() if decoder.saw_access]:
+        tracker.report("file", AccessOnly.of("file", trust.access_only(names[0])))
 
 
 def _start(path: Path, unit: str) -> float:
@@ -69,14 +100,6 @@ def _start(path: Path, unit: str) -> float:
             if times and decoder.saw_ollama:
                 return min(times)
     return math.inf
-
-
-def _nothing_in(path: Path, unit: str) -> str:
-    name = "standard input" if str(path) == "-" else path
-    return (
-        f"{name} has no line of Ollama's or the kernel's, so it shows nothing either way; "
-        f"save a log with `journalctl -u {unit} --no-pager` or `docker logs NAME 2>&1`"
-    )
 
 
 def _batches(path: Path, unit: str, progress: Progress) -> Iterator[LogBatch]:

@@ -1,114 +1,163 @@
-"""Turns what a log source read into timed events."""
+"""Turns what a log source read into timed events, in the order of the log."""
 
+import logging
 import re
 
-from ollama_exporter.grammar import access, runner, server, system
+from ollama_exporter.grammar import access, prefixes, runner, server, system
+from ollama_exporter.grammar.clock import Clock
 from ollama_exporter.grammar.envelope import Envelopes
-from ollama_exporter.records.events import Event, Timed
+from ollama_exporter.grammar.hosting import HostingSigns
+from ollama_exporter.grammar.layout import Layout
+from ollama_exporter.grammar.repeats import Repeats
+from ollama_exporter.records import routes
+from ollama_exporter.records.events import Event
+from ollama_exporter.records.events.failures import FailureEvent
 from ollama_exporter.records.events.kills import KillEvent
-from ollama_exporter.records.events.requests import ContextShifted, PromptBegan, PromptRejected
 from ollama_exporter.records.logs import ACCESS_MARK, Decoded, LogBatch, Origin
-from ollama_exporter.records.times import iso_time, prefix_time
+
+log = logging.getLogger(__name__)
 
 _COLOUR = re.compile(r"(?:\x1b|#033)\[[\d;]{0,20}[mK]")
 # Not events, but proof that a log is Ollama's.
 _FAMILIAR = re.compile(r"(?:llama|llm|ggml|common)_\w+: |srv |slot |load_tensors: ")
-# Most of the other lines, which need no search for a prefix.
-_BARE = re.compile(r"time=|\[GIN\] |(?:slot|srv ) [ \w()]{12}: ")
+# What journalctl, nohup and Ollama's first run write to a log that is otherwise empty.
+_REMARK = re.compile(r"\s*$|-- .* --$|nohup: |Couldn't find '|Your new public key|ssh-ed25519 ")
+# These need no search for a prefix.
+_BARE = re.compile(r"time=\S{1,40} level=|\[GIN\] |(?:slot|srv ) [ \w()]{12}: ")
 _STEPS_BACK = 2  # A server and its runners write to one log, and not quite in order.
 
 
 class Decoder:
-    """For one log. `today` gives a year to timestamps that have none."""
+    """For one log, whose reading began at `started`. Lines that `repeats` has seen before give no event."""
 
-    def __init__(self, today: float) -> None:
-        self._today = today
+    def __init__(self, started: float, repeats: Repeats | None = None) -> None:
+        self._layout = Layout()
         self._envelopes = Envelopes()
-        self._anchor: tuple[str, float] | None = None
-        self._last_access = ""
+        self._eventless = prefixes.Prefixes(then=prefixes.EVENTLESS.pattern)
+        self._clock = Clock(started)
+        self._signs = HostingSigns()
+        self._repeats = repeats
         self._last_time = 0.0
         self._steps_back = 0  # less the steps forward
         self._saw_kernel = False
-        self.saw_ollama = False
+        self.writers = self._envelopes.writers
+        self.saw_text = False
+        self.saw_access = False  # which Ollama writes to standard output
+        self.saw_inference = False  # an access line of a request that ran a model
+        self.saw_stderr = False  # where it writes all else
+
+    @property
+    def saw_ollama(self) -> bool:
+        return self.saw_stderr or self.saw_access
 
     @property
     def saw_kernel(self) -> bool:
         return self._saw_kernel or self._envelopes.saw_kernel
 
     @property
-    def writers(self) -> list[str]:
-        """The names under which Ollama's lines came."""
-        return self._envelopes.ollamas
-
-    @property
     def runs_backwards(self) -> bool:
         return self._steps_back > _STEPS_BACK
 
+    @property
+    def latest(self) -> float:
+        """The time of the last line that had one."""
+        return self._clock.latest
+
     def decode(self, batch: LogBatch, now: float | None = None) -> Decoded:
-        """`now` is given for lines that were just written, and dates those that carry no time."""
-        events: list[Timed] = []
-        lines = _plain(batch.text).split("\n")[:-1]
-        for line in lines:
-            if _BARE.match(line):
-                self._add(events, line.rstrip(), Origin.OLLAMA, now)
-            elif unwrapped := self._envelopes.unwrap(line.lstrip("\ufeff\ufffd")):
-                message, origin, stamp = unwrapped
-                self._add(events, _plain(message).rstrip(), origin, now, stamp)
+        """`now` is given for lines that have just come, and dates those that nothing else does."""
+        text = _plain(batch.text)
+        if "\r" in text:
+            text = text.replace("\r\n", "\n")
+        if batch.rewound and self._repeats:
+            self._repeats.begin_again()
+        self._clock.begin(text, now)
+        self._envelopes.study(text)
+        failed, eventless, parts = 0, self._eventless, self._envelopes.parts
+        for line in self._layout.mend(text, batch.more):
+            if parts or not eventless.match(line):
+                try:
+                    self._add_line(line)
+                except Exception:
+                    failed += _failure()
         for message, origin, time in batch.entries:
             self._saw_kernel |= origin is Origin.SYSTEM
-            self._add(events, _plain(message).rstrip(), origin, time)
+            if origin is Origin.SYSTEM or not (self.saw_stderr and prefixes.EVENTLESS.match(message)):
+                try:
+                    self._add(_plain(message).rstrip(), origin, time=time)
+                except Exception:
+                    failed += _failure()
         too_long, self._envelopes.too_long = batch.too_long + self._envelopes.too_long, 0
-        return Decoded(events, len(lines) + len(batch.entries), too_long, batch.uid)
+        cut, self._layout.cut = self._layout.cut, 0
+        lines = text.count("\n") + len(batch.entries)
+        events = self._clock.end(batch.more)
+        return Decoded(events, lines, too_long, batch.uid, self._signs.read(batch), failed, cut)
 
-    def _add(
-        self,
-        events: list[Timed],
-        message: str,
-        origin: Origin | None,
-        time: float | None,
-        stamp: str = "",
-    ) -> None:
+    def _add_line(self, line: str) -> None:
+        self.saw_text = self.saw_text or not _REMARK.match(line)
+        if _BARE.match(line):
+            message, origin, stamp = line, None, ""
+        else:
+            line = line.lstrip("\ufeff\ufffd")
+            if not (unwrapped := self._envelopes.unwrap(line)):
+                return
+            message, origin, stamp = unwrapped
+        if origin is not Origin.SYSTEM and self.saw_stderr and prefixes.EVENTLESS.match(message):
+            if line.endswith(message):
+                self._eventless.learn(line[: -len(message)])
+            return
+        self._add(_plain(message).rstrip(), origin, stamp)
+
+    def _add(self, message: str, origin: Origin | None, stamp: str = "", time: float | None = None) -> None:
+        """`stamp` is from the line's prefix, and `time` from the journal."""
         event: Event | None
+        own_time = None
         if origin is Origin.SYSTEM:
             event = system.parse(message)
         elif message.startswith(ACCESS_MARK):
-            self._last_access = message
+            event = access.parse(message)
+            own_time = None if time else self._clock.of_access_line(message, stamp)
             # Any program built on gin has such lines.
-            self.saw_ollama = self.saw_ollama or access.has_ollamas_route(message)
-            if answered := access.parse(message):
-                events.append((time or access.stamp(message), answered))
-            return
+            self.saw_access = self.saw_access or access.has_ollamas_route(message)
+            # The journal, syslog and container runtimes take both streams, so the other is only quiet.
+            self.saw_stderr = self.saw_stderr or (self.saw_access and origin is Origin.OLLAMA)
+            if event and not self.saw_inference:
+                self.saw_inference = event.code == "200" and event.route in routes.INFERENCE
         elif line := server.LINE.match(message):
-            event = server.parse(line)
-            self.saw_ollama = self.saw_ollama or server.is_ollamas(message)
-            if event is not None and (own_time := iso_time(line[1])):
+            event, own_time = server.parse(line), self._clock.of_server_line(line[1], stamp)
+            self.saw_stderr = self.saw_stderr or server.is_ollamas(message) or _is_ollamas(event)
+            if event is not None and own_time:
                 self._steps_back += (own_time < self._last_time) - (0 < self._last_time < own_time)
-                time, self._last_time = time or own_time, own_time
-                self._anchor = (stamp, own_time) if stamp else None
+                self._last_time = own_time
         else:
             event = runner.parse(message)
             if event is None and origin is None:
                 event = system.parse(message)
-            self.saw_ollama = self.saw_ollama or bool(_FAMILIAR.match(message))
-        if event is None:
+            self.saw_stderr = self.saw_stderr or _is_ollamas(event) or bool(_FAMILIAR.match(message))
+        if event is None and not own_time:
             return
-        if time is None and stamp:
-            time = self._prefix_time(stamp)
-        if time is None and isinstance(event, PromptBegan | PromptRejected | ContextShifted):
-            # Hours can pass between timed lines, but the access log keeps ticking.
-            time = access.stamp(self._last_access)
-        if isinstance(event, KillEvent):
-            self._saw_kernel = True
-        else:
-            self.saw_ollama = True
-        events.append((time, event))
+        self._saw_kernel = self._saw_kernel or isinstance(event, KillEvent)
+        if self._repeats and not time and self._is_repeat(self._repeats, message, own_time):
+            event = None
+        self._clock.add(time or own_time or self._clock.of_prefix(stamp), event)
 
-    def _prefix_time(self, stamp: str) -> float | None:
-        time = prefix_time(stamp, self._today)
-        # A line with both kinds of timestamp shows which zone and year the prefixes are in.
-        if time and self._anchor and (anchor := prefix_time(self._anchor[0], self._today)):
-            return time + round((self._anchor[1] - anchor) / 900) * 900
-        return time
+    def _is_repeat(self, repeats: Repeats, message: str, time: float | None) -> bool:
+        if not time:
+            return repeats.has_undated(message.lstrip())
+        at_head = repeats.at_head
+        is_repeat = repeats.has_dated(message, time)
+        if is_repeat and at_head:
+            self._clock.drop_undelivered()  # What comes before a line that was read has been read too.
+        return is_repeat
+
+
+def _is_ollamas(event: Event | None) -> bool:
+    """Any Go program can panic or log an error."""
+    return event is not None and not isinstance(event, KillEvent | FailureEvent)
+
+
+def _failure() -> int:
+    log.debug("a log line could not be read", exc_info=True)
+    return 1
 
 
 def _plain(text: str) -> str:

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ollama_exporter.records.events import Timed
+from ollama_exporter.records.hosting import Hosting
 from ollama_exporter.records.readings import SourceState
 
 MAX_LINE = 64 * 1024
@@ -23,11 +24,12 @@ Entry = tuple[str, Origin, float]  # message, writer, time
 class LogBatch(NamedTuple):
     """Files give whole lines of text. The journal and the kernel give entries."""
 
-    live: bool  # else written before the source was opened
+    live: bool  # else it was there when the source was opened
     text: str = ""
     entries: Sequence[Entry] = ()
     too_long: int = 0
-    dated: bool = False  # old and new lines are mixed, and only their timestamps tell them apart
+    more: bool = False  # Another batch follows without a pause, so the last lines may go on there.
+    rewound: bool = False  # It is the first of a file, which may repeat what was read before.
     uid: int | None = None  # Ollama's user, where the log records it
 
 
@@ -36,6 +38,7 @@ class Decoded(NamedTuple):
     lines: int
     too_long: int
     uid: int | None = None
+    hosting: Hosting | None = None
     failed: int = 0
     cut: int = 0
 
@@ -49,6 +52,10 @@ class LogCount(NamedTuple):
 
 class Foreign(SourceState):
     """A log that can be read, but has lines of other programs only."""
+
+
+class KernelOnly(Foreign):
+    """A log with the kernel's lines, and none of Ollama's."""
 
 
 class AccessOnly(SourceState):

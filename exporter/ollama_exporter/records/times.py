@@ -9,6 +9,10 @@ _SYSLOG = re.compile(r"([A-Z][a-z]{2}) +(\d\d?) (\d\d:\d\d:\d\d)(?:\.\d+)?(?: (\
 _UNIX = re.compile(r"\d{10}\.\d+")
 
 
+class Inferred(float):
+    """The time of a line that has none, taken from a line beside it."""
+
+
 def iso_time(text: str) -> float | None:
     try:
         moment = datetime.fromisoformat(text)
@@ -17,9 +21,9 @@ def iso_time(text: str) -> float | None:
         return None
 
 
-def local_time(text: str) -> float | None:
-    """The access log's `2027/01/02 - 17:29:32`."""
-    return iso_time(text.replace(" - ", "T").replace("/", "-"))
+def local_time(text: str, zone: str = "") -> float | None:
+    """The access log's `2027/01/02 - 17:29:32`, in a zone such as `+01:00` or else in ours."""
+    return iso_time(text.replace(" - ", "T").replace("/", "-") + zone)
 
 
 def prefix_time(text: str, today: float) -> float | None:

@@ -14,9 +14,9 @@ def integer(text: str | None) -> int | None:
 
 
 def size(text: str | None) -> int | None:
-    """`1.5 GiB`, or a bare number of bytes."""
+    """`1.5 GiB`, or a bare number of bytes. One that ends in a space has lost its unit."""
     try:
-        return parse_bytes(text) if text else None
+        return parse_bytes(text) if text and not text.endswith(" ") else None
     except ValueError:
         return None
 

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable
 
 from ollama_exporter.records.events import Event
-from ollama_exporter.records.events.requests import Answered
-from ollama_exporter.records.logs import AccessOnly, Decoded, Foreign, LogCount
+from ollama_exporter.records.logs import AccessOnly, Decoded, Foreign, KernelOnly, LogCount
 from ollama_exporter.records.period import ALL_TIME, Period
 from ollama_exporter.records.readings import Observation, SourceState
+from ollama_exporter.records.times import Inferred
 from ollama_exporter.tracker.when import When
 
 OLLAMA_LOGS = ("journal", "file")
@@ -38,11 +38,9 @@ class Logs:
         """Applies each event with its time, and returns where the log now stands."""
         clock, period, failed = self.clocks.get(log), self.period, 0
         is_bounded = period.is_bounded
-        for exact, event in decoded.events:
-            time = exact or clock
-            # The access log's times are in the server's zone, which may not be ours.
-            if exact and not isinstance(event, Answered):
-                clock = exact
+        for given, event in decoded.events:
+            clock = time = given or clock
+            exact = None if isinstance(given, Inferred) else given
             listed = not is_bounded or period.holds(time)
             if not listed and self._saved and period.ends_before(time):
                 continue  # A saved log is reported as the server stood at the end of the period.
@@ -85,8 +83,8 @@ class Logs:
         """One state for each source. Of several files, one that fails speaks for all."""
         states: dict[str, SourceState] = {}
         for state in (*self._states.values(), *(seen.states if seen else ())):
-            if isinstance(state, AccessOnly) and self._has_read(state.source):
-                continue  # Standard error is in another of the files.
+            if isinstance(state, AccessOnly | KernelOnly) and self._has_read(state.source):
+                continue  # The rest is in another of the files.
             if state.source not in states or state.problem:
                 states[state.source] = state
         return tuple(sorted(states.values(), key=lambda state: state.source))
