@@ -35,6 +35,7 @@ def test_each_era_has_its_own_limit(version, limit):
 def test_a_cut_that_fits_several_models_or_none_is_unknown(contexts):
     rig = loaded(**contexts)
     rig.log(lines.cut(4096, 9928))
+    rig.tracker.end_of_backlog()
     assert (
         rig.value("prompt_truncations_total", model="unknown") == rig.value("prompt_truncations_total") == 1
     )
@@ -61,11 +62,11 @@ def test_interleaved_requests_of_two_runners():
     assert [finding.model for finding in rig.findings("OllamaContextNearlyFull")] == [A]
 
 
-def test_the_same_task_number_open_in_two_runners_is_unknown():
+def test_the_same_task_number_open_in_two_runners():
     rig = loaded(a=4096, b=512)
     first, second = lines.prompt(4096, 40), lines.prompt(512, 30)
     rig.log(first[0], second[0], first[1:], second[1:])
-    assert rig.value("prompt_tokens_total", model="unknown") == 70
+    assert [rig.value("prompt_tokens_total", model=model) for model in (A, B)] == [40, 30]
 
 
 def test_chat_history_has_no_series_while_the_log_level_hides_it():

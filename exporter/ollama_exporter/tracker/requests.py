@@ -177,6 +177,7 @@ class Requests:
     # Lines of a runner that has not yet named the task
 
     def _busy(self, event: SlotBusy, _: When) -> None:
+        self.trails.names_busy_slots = True
         if event.task and len(same := self._open.get(event.task, [])) == 1:
             same[0].trail.current.expected = True
 
@@ -220,6 +221,7 @@ class Requests:
     def _close_ended(self) -> None:
         for trail in self.trails.drop_ended():
             self._close(trail)
+            trail.suspects = {}  # Nothing will name it now, so a late count must not wait.
 
     def _prompt_began(self, began: OpenRequest) -> None:
         tokens = began.request.kept or 0

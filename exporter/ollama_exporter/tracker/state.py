@@ -19,6 +19,8 @@ from ollama_exporter.records.events.requests import (
     PromptBegan,
     PromptEvent,
     PromptRejected,
+    PromptSaved,
+    SlotCompared,
     Timing,
 )
 from ollama_exporter.records.events.startup import Notice, ServerEvent, ServerSettings
@@ -157,13 +159,15 @@ class State:
             (PromptBegan, Timing, PromptRejected)
         )
         tasks = tasks and not self.is_silent(server)
+        # Older runners save a prompt without logging what it shares with the new one.
+        compares = SlotCompared in seen or PromptSaved not in seen
         older = InputTooLong in seen or (log and _LOGS_CUT_EMBEDDINGS <= version < versions.LLAMA_SERVER)
         return Visible(
             log=log,
             access=self.logs.show_access(self.seen),
             kills=self.logs.show_kills() or bool(self.kills.history),
             chat_cuts=self.logs_chat_cuts(server) or self.proxied.can_render,
-            inferred_chat_cuts=tasks and not self.logs_chat_cuts(server),
+            inferred_chat_cuts=tasks and compares and not self.logs_chat_cuts(server),
             shifts=debug or tasks or ContextShifted in seen,
             refusals=tasks or older or self.proxied.is_on,
             embedding_cuts=tasks or older,

@@ -5,11 +5,12 @@ tells the number of the next. A trail that fits several runners has suspects, an
 is left.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ollama_exporter.records.events.requests import Checkpoint, PromptCacheState, Task
+from ollama_exporter.records.events.requests import Checkpoint, PromptCacheState, PromptSaved, Task
 from ollama_exporter.records.request import Loss, Request
 from ollama_exporter.tracker.activity import Doubt
 from ollama_exporter.tracker.chats import Chats
@@ -20,8 +21,9 @@ Counting = Callable[[RunnerState | None], None]
 
 # How well a new task fits a trail.
 IMPOSSIBLE, GAP, POSSIBLE, DRAFTED, CLOSE, EXACT = -9, 0, 1, 2, 3, 4
-EXPECTED = 2  # added when a line has shown that this runner is about to start one
+_EXPECTED = 2  # added when a line has shown that this runner is about to start one
 _SLACK = 3  # numbers that go to cancellations, or that lines read out of order hide
+_SAVES = 8
 _MAX_WAITING = 1000
 _MAX_CHECKPOINTS = 1024
 
@@ -53,7 +55,9 @@ class OpenRequest:
 
 
 class Trail:
-    def __init__(self, runner: RunnerState | None, suspects: Iterable[RunnerState | None] = ()) -> None:
+    def __init__(
+        self, runner: RunnerState | None, suspects: Iterable[RunnerState | None] = (), whole: bool = True
+    ) -> None:
         """A suspect of None is a runner whose load is not in the log."""
         self.runner = runner
         # For each, its own trail's `breaks` if it was idle while this one had a task.
@@ -62,12 +66,13 @@ class Trail:
         self.cells: int | None = None
         self.embeds: bool | None = None
         self.last = -1
-        self.next: int | None = 0 if runner and runner.announced else None
+        self.next: int | None = 0 if runner and runner.announced and whole else None
         self.expected = False
         self.running: dict[int, OpenRequest] = {}  # by slot
         self.lengths: dict[int, int] = {}  # of the prompt left in each slot
         self.checkpoints: dict[int, dict[int, int]] = {}  # each slot's, as bytes by position
         self.prompt_cache: PromptCacheState | None = None
+        self.saves: deque[PromptSaved] = deque(maxlen=_SAVES)
         self.retries: list[OpenRequest] = []  # refused embeddings, which Ollama may send again
         self.chats = Chats()
         self.waiting: list[Counting] = []
@@ -78,22 +83,25 @@ class Trail:
     def current(self) -> "Trail":
         return self.merged_into.current if self.merged_into else self
 
-    def fit(self, task: Task) -> int:
+    def fit(self, task: Task, names_busy_slots: bool) -> int:
+        """Newer runners name their busy slots before each task. One that has not is not starting this one."""
         slot, number = task
         if number <= self.last - (_SLACK if self.running else 0):
             return IMPOSSIBLE
-        if slot in self.running:
-            fit = GAP
-        elif self.running or self.next is None:
-            fit = POSSIBLE
-        elif abs(number - self.next) <= _SLACK:
-            fit = EXACT if number == self.next else CLOSE
-        else:
-            # With a draft model, one step can give several tokens.
-            drafts = not self.runner or self.runner.facts.has_draft or not self.runner.announced
-            fit = POSSIBLE if drafts and number < self.next else GAP
-            fit = DRAFTED if fit and self.runner and self.runner.facts.has_draft else fit
-        return fit + EXPECTED * self.expected
+        if slot in self.running or (self.running and names_busy_slots and not self.expected):
+            return GAP
+        if self.running or self.next is None:
+            return POSSIBLE + _EXPECTED * self.expected
+        if self.goes_on_with(task):
+            return (EXACT if number == self.next else CLOSE) + _EXPECTED * self.expected
+        # With a draft model, one step can give several tokens.
+        if number < self.next and self.runner and self.runner.facts.has_draft:
+            return DRAFTED + _EXPECTED * self.expected
+        may_draft = not self.runner or not self.runner.announced
+        return POSSIBLE + _EXPECTED * self.expected if number < self.next and may_draft else GAP
+
+    def goes_on_with(self, task: Task) -> bool:
+        return not self.running and self.next is not None and abs(task[1] - self.next) <= _SLACK
 
     def end(self, task: Task, ended: OpenRequest, left: int | None) -> None:
         slot, number = task
@@ -157,6 +165,7 @@ class Trail:
             self.last = max(self.last, other.last)
             self.checkpoints |= other.checkpoints
             self.retries += other.retries
+            self.saves += other.saves
             self.chats.absorb(other.chats)
             self.prompt_cache = other.prompt_cache or self.prompt_cache
             self.publish()

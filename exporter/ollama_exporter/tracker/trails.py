@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from ollama_exporter.records.events.requests import PromptBegan, PromptSaved, RunnerAsked, Task
 from ollama_exporter.records.units import KIB
 from ollama_exporter.tracker.contexts import has_slot
 from ollama_exporter.tracker.runner import RunnerState
 from ollama_exporter.tracker.runners import MAX_RESIDENT, Runners
-from ollama_exporter.tracker.trail import CLOSE, EXPECTED, GAP, IMPOSSIBLE, POSSIBLE, Trail
+from ollama_exporter.tracker.trail import GAP, IMPOSSIBLE, POSSIBLE, Trail
 
 _MAX_UNKNOWN = 32
 _CELL_OVERHEAD = 32  # bytes for each token that a saved prompt has beside its cache
@@ -21,6 +22,7 @@ class Trails:
         self._asked: Counter[str] = Counter()  # requests that hold a runner, by its weights
         self._answered: RunnerState | None = None  # the last load whose request has been answered
         self.unknown: list[Trail] = []
+        self.names_busy_slots = False
         self.incomplete = False  # Ollama has runners whose loads are not in the log.
 
     def __iter__(self) -> Iterator[Trail]:
@@ -48,10 +50,7 @@ class Trails:
 
     def for_line(self, fits: Callable[[RunnerState], bool]) -> Trail:
         """For a line that has no task."""
-        fitting = self.fitting(fits)
-        if self._asked:
-            fitting = [r for r in fitting if self._asked[r.facts.weights or ""] or self._is_new(r)] or fitting
-        return self._among(fitting)
+        return self._among(self.fitting(fits))
 
     def for_task(self, began: PromptBegan) -> Trail:
         def fits(runner: RunnerState) -> bool:
@@ -64,7 +63,9 @@ class Trails:
             return self._among(fitting)
         fitting = [r for r in fitting if task[0] < (r.facts.parallel or task[0] + 1)] or fitting
         alike = (t for t in self.unknown if (t.cells, t.embeds) == (began.cells, began.embedding))
-        fits_by_trail = {trail: trail.fit(task) for trail in (*map(self.of, fitting), *alike)}
+        fits_by_trail = {
+            trail: trail.fit(task, self.names_busy_slots) for trail in (*map(self.of, fitting), *alike)
+        }
         if new := next(filter(self._is_new, fitting), None):
             # The request that caused the last load is about to run.
             fits_by_trail[self.of(new)] += task[1] == 0
@@ -79,7 +80,7 @@ class Trails:
                 runner for each in likeliest for runner in ([each.runner] if each.runner else each.suspects)
             )
             trail = self._among([r for r in tied if r] if best > POSSIBLE else possible or fitting)
-        self._follow(trail, began, task, trail.fit(task) - EXPECTED * trail.expected >= CLOSE)
+        self._follow(trail, began, task)
         return trail.current
 
     def saved(self, event: PromptSaved) -> Trail | None:
@@ -88,16 +89,32 @@ class Trails:
             t for t in self if any(n == event.tokens and s not in t.running for s, n in t.lengths.items())
         ]
         if len(holders) > 1:
-            holders = [t for t in holders if t.runner and _has_saved(t.runner, event)]
+            holders = [t for t in holders if not (t.runner and self._rules_out(t.runner, event))]
         if len(holders) != 1:
             return None
         trail = holders[0]
+        if (runner := trail.runner) and self._rules_out(runner, event):
+            # This trail has strayed to another runner.
+            self._known[runner] = Trail(runner, whole=False)
+            others = self.fitting(lambda other: other is not runner and has_slot(other, trail.cells))
+            trail.runner, trail.suspects = None, dict.fromkeys([*others, *[None] * self.incomplete])
+            trail.saves.clear()
+            self.unknown.append(trail)
         trail.expected = True
-        if not trail.runner and all(suspect and _cell_bytes(suspect) for suspect in trail.suspects):
-            alike = [suspect for suspect in trail.suspects if suspect and _has_saved(suspect, event)]
-            if len(alike) == 1:
-                self.identify(trail, alike[0])
+        if event not in trail.saves:
+            trail.saves.append(event)
+        if not trail.runner:
+            left = [s for s in trail.suspects if not (s and self._rules_out(s, event))]
+            trail.suspects = {suspect: trail.suspects[suspect] for suspect in left}
+            if all(suspect and _cell_bytes(suspect) for suspect in left):
+                left = [suspect for suspect in left if suspect and _explains(suspect, trail.saves)] or left
+            if len(left) == 1 and left[0]:
+                self.identify(trail, left[0])
         return trail.current
+
+    def _rules_out(self, runner: RunnerState, saved: PromptSaved) -> bool:
+        """Only a model whose cache is the same for each token has a size to go by."""
+        return not _has_saved(runner, saved) and _explains(runner, self.of(runner).saves)
 
     def asked(self, event: RunnerAsked) -> None:
         self._asked[event.weights] = max(self._asked[event.weights] + (-1 if event.done else 1), 0)
@@ -153,13 +170,16 @@ class Trails:
         return not self.incomplete and bool(trail.runner)
 
     def _among(self, runners: Sequence[RunnerState]) -> Trail:
+        if self._asked:
+            runners = [r for r in runners if self._asked[r.facts.weights or ""] or self._is_new(r)] or runners
         if len(set(runners)) == 1 and not self.incomplete:
             return self.of(runners[0])
         trail = Trail(None, [*runners, None] if self.incomplete else runners)
         self.unknown.append(trail)
         return trail
 
-    def _follow(self, trail: Trail, began: PromptBegan, task: Task, unbroken: bool) -> None:
+    def _follow(self, trail: Trail, began: PromptBegan, task: Task) -> None:
+        unbroken = trail.goes_on_with(task)
         trail.breaks += not unbroken and not trail.running
         if task[1] <= trail.last and not trail.running:
             trail.last, trail.next = -1, None  # It was reloaded unseen.
@@ -180,8 +200,22 @@ class Trails:
 
 
 def _cell_bytes(runner: RunnerState) -> float:
-    cache = sum(runner.frozen().cache.values())
-    return cache / runner.facts.n_ctx if runner.facts.n_ctx else 0
+    return _cache_bytes(runner) / runner.facts.n_ctx if runner.finished and runner.facts.n_ctx else 0
+
+
+@lru_cache(maxsize=64)
+def _cache_bytes(runner: RunnerState) -> int:
+    return sum(runner.frozen().cache.values())
+
+
+def _explains(runner: RunnerState, saves: Sequence[PromptSaved]) -> bool:
+    """At one length, a model with a sliding window can have the size of any other."""
+    lengths = [saved.tokens for saved in saves]
+    return (
+        bool(saves)
+        and max(lengths) > 1.2 * min(lengths)
+        and all(_has_saved(runner, saved) for saved in saves)
+    )
 
 
 def _has_saved(runner: RunnerState, saved: PromptSaved) -> bool:

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from ollama_exporter.findings.finding import Finding
+from ollama_exporter.records import routes
 from ollama_exporter.records.names import UNKNOWN, is_name
 from ollama_exporter.records.request import Loss
 from ollama_exporter.records.runner import Runner
@@ -60,6 +61,7 @@ def document(snapshot: Snapshot, findings: list[Finding], unseen: list[str]) -> 
             "prompts_rejected": total(Loss.REJECTED, Loss.REJECTED_BY_BATCH)
             if snapshot.visible.refusals
             else None,
+            "failed_requests": failed_requests(snapshot),
             "oom_kills": sum(snapshot.kills.values()),
             "lines_skipped": sum(count.too_long for count in snapshot.log_counts.values()),
             "lines_cut": sum(count.cut for count in snapshot.log_counts.values()),
@@ -108,6 +110,12 @@ def _model(model: Runner) -> dict[str, Any]:
 
 def _time(time: float | None) -> str | None:
     return datetime.fromtimestamp(time).astimezone().isoformat(timespec="seconds") if time else None
+
+
+def failed_requests(snapshot: Snapshot) -> int:
+    return sum(
+        n for (route, code), n in snapshot.requests.items() if route in routes.INFERENCE and code >= "400"
+    )
 
 
 def models_in_use(snapshot: Snapshot) -> list[str]:
