@@ -9,6 +9,7 @@ from ollama_exporter.records.events.kills import Killer
 from ollama_exporter.records.events.startup import DeviceFound, ServerSettings
 from ollama_exporter.records.failures import Failures
 from ollama_exporter.records.history import History
+from ollama_exporter.records.hosting import Hosting
 from ollama_exporter.records.logs import LogCount
 from ollama_exporter.records.period import ALL_TIME, Period
 from ollama_exporter.records.price import Room
@@ -164,6 +165,7 @@ class Snapshot(NamedTuple):
     proxy: ProxyTally  # empty while the proxy is off
     history: History  # empty unless it was asked for
     room: Room | None = None  # for a model that is not loaded
+    hosting: Hosting = Hosting()
     earlier: tuple[tuple[float, Server], ...] = ()  # before each restart, with the time of that restart
 
     infos: Mapping[str, ModelInfo] = MappingProxyType({})  # of the installed models, by name

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import compress
 
+from ollama_exporter.grammar.hosting import from_cgroup
 from ollama_exporter.records.history import History
 from ollama_exporter.records.readings import ModelInfo, Observation, SourceState
 from ollama_exporter.records.runner import Runner
@@ -38,12 +39,14 @@ def copy_state(state: State, with_history: bool) -> Snapshot:
         else []
     )
     silent = SourceState.of("requests", SILENT)
+    process = seen.processes.server if seen and seen.processes else None
     return Snapshot(
         now=None if state.saved_log else time.time(),
         unit=state.unit,
         polled=seen.time if seen else None,
         up=seen.api is not None if seen else None,
         server=server,
+        hosting=(process and from_cgroup(process.cgroup, state.unit)) or state.hosting,
         earlier=tuple(state.earlier),
         installed=seen.api.installed if seen and seen.api else (),
         loaded=tuple(loaded),

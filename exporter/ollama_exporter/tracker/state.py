@@ -24,6 +24,7 @@ from ollama_exporter.records.events.requests import (
     Timing,
 )
 from ollama_exporter.records.events.startup import Notice, ServerEvent, ServerSettings
+from ollama_exporter.records.hosting import Hosting
 from ollama_exporter.records.logs import Decoded
 from ollama_exporter.records.period import Period
 from ollama_exporter.records.readings import Observation
@@ -73,6 +74,7 @@ class State:
         self.earlier: deque[tuple[float, Server]] = deque(maxlen=_EARLIER_SERVERS)
         self.restarts = 0
         self.evictions = 0
+        self.hosting = Hosting()  # as the log shows it
         self._handlers: dict[type, Callable[[Any, When], None]] = {
             kind: handler
             for events, handler in (
