@@ -38,10 +38,6 @@ def as_source_error(error: Exception) -> SourceError:
     )
 
 
-def explain(error: Exception) -> str:
-    return str(as_source_error(error))
-
-
 class Poller:
     def __init__(self, target: Target) -> None:
         self._target = target
