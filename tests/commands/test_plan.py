@@ -13,7 +13,7 @@ from ollama_exporter.cli.plan.inputs import _settings_of_runners
 from ollama_exporter.grammar.command import parse_command
 from ollama_exporter.records.events.startup import ServerSettings
 from ollama_exporter.records.units import GIB, MIB
-from ollama_exporter.sources import journal, logfile
+from ollama_exporter.sources import journal, starts
 from ollama_exporter.sources.endpoint import Endpoint
 from ollama_exporter.sources.journal_command import Journalctl
 from tests.sizing.loads import SHOW, metadata
@@ -298,8 +298,8 @@ def test_the_servers_choice_of_engine_is_followed(ask, tmp_path):
 def test_a_start_is_found_across_the_edge_of_a_block(tmp_path):
     for overhang in range(-1, 15):
         after = len(LATEST) - LATEST.index("server config")
-        (tmp_path / "log").write_text(ACCESS + LATEST + "\n" * (logfile._SEARCH_STEP - after + overhang))
-        (head,) = logfile.starts(tmp_path / "log")
+        (tmp_path / "log").write_text(ACCESS + LATEST + "\n" * (starts.SEARCH_STEP - after + overhang))
+        (head,) = starts.starts(tmp_path / "log")
         assert head[0].text.startswith(LATEST)
 
 
