@@ -12,6 +12,7 @@ STATES = [
     ("Exporter down", "red", "up == 0 and on (job, instance) last_over_time(ollama_up[1d])"),
     ("Ollama down", "red", "ollama_up == 0"),
     ("OOM killed", "red", promql.in_range("ollama_oom_kill_last_timestamp_seconds")),
+    ("Runner crashed", "orange", promql.in_range("ollama_runner_crash_last_timestamp_seconds")),
     ("Swapping", "orange", f"ollama_runner_swap_bytes > {promql.SWAP_BYTES}"),
     (
         "Runner fault",
@@ -23,8 +24,18 @@ STATES = [
     ("GPU spill", "orange", f"{promql.gpu_share(SERVER)} < {promql.GPU_RATIO}"),
     ("Prompt cut", "orange", promql.in_range("ollama_prompt_truncation_last_timestamp_seconds")),
     ("Chat cut", "orange", promql.in_range("ollama_chat_truncation_last_timestamp_seconds")),
-    ("Memory low", "orange", f"ollama_memory_available_bytes < {promql.LOW_MEMORY_BYTES}"),
+    ("Embedding cut", "orange", promql.in_range("ollama_embedding_truncation_last_timestamp_seconds")),
+    ("Reply cut", "orange", promql.in_range("ollama_reply_truncation_last_timestamp_seconds")),
+    ("Prompt refused", "orange", promql.in_range("ollama_prompt_rejection_last_timestamp_seconds")),
+    ("Memory low", "orange", "ollama_memory_available_bytes < ollama_memory_reserve_bytes"),
+    (
+        "Chat probably cut",
+        "yellow",
+        promql.in_range("ollama_chat_truncation_inferred_last_timestamp_seconds"),
+    ),
+    ("Unknown error", "yellow", promql.in_range("ollama_log_error_last_timestamp_seconds")),
     ("Partly blind", "yellow", "ollama_exporter_source_up == 0"),
+    ("Other alert", "yellow", 'ALERTS{alertname=~"Ollama.+", alertstate="firing"}'),
     ("OK", "green", "ollama_up"),
 ]
 RANKED = list(zip(range(len(STATES) - 1, -1, -1), STATES, strict=True))
@@ -57,14 +68,10 @@ def build() -> Dashboard:
             ("job", "Job"),
             _state(),
             Column("OOM kills", promql.kills(SERVER), steps=panels.ANY_IS_RED),
+            Column("Crashes", promql.crashes(SERVER), steps=panels.ANY_IS_ORANGE),
             Column("Prompts cut", promql.prompts_cut(SERVER), steps=panels.ANY_IS_ORANGE),
             Column("In swap", promql.swapped(SERVER), "bytes", {0: "green", promql.SWAP_BYTES: "red"}),
-            Column(
-                "Available",
-                f"min by ({SERVER}) (ollama_memory_available_bytes)",
-                "bytes",
-                {0: "red", promql.LOW_MEMORY_BYTES: "green"},
-            ),
+            Column("To spare", f"min by ({SERVER}) ({promql.SPARE_MEMORY})", "bytes", panels.NONE_IS_RED),
             Column("GPU memory used", gpu, "percentunit"),
             Column("Models loaded", loaded),
             Column("Requests", requests, "short"),
@@ -76,20 +83,15 @@ def build() -> Dashboard:
             ),
             ("version", "Version"),
         ],
+        whole_server=True,
     )
     servers.with_transformation(panels.transformation("sortBy", sort=[{"field": "State", "desc": True}]))
     servers.override_by_name("Server", panels.properties({"links": [link], "custom.minWidth": 200}))
     board = panels.board("ollama-fleet", "Fleet", "Every Ollama server, worst first.")
-    for panel in (
-        figure("Servers seen", "Servers in the table below.", f"count({STATE})", "none", {}),
-        figure(
-            "Need attention",
-            "Servers that are not OK.",
-            f"sum(({STATE}) > bool 0)",
-            "none",
-            panels.ANY_IS_ORANGE,
-        ),
-        figure("Models loaded", "On all of these servers.", f"sum({loaded})", "none", {}),
+    for title, description, expression, steps in (
+        ("Servers seen", "Servers in the table below.", f"count({STATE})", {}),
+        ("Need attention", "Servers that are not OK.", f"sum(({STATE}) > bool 0)", panels.ANY_IS_ORANGE),
+        ("Models loaded", "On all of these servers.", f"sum({loaded})", {}),
     ):
-        board.with_panel(panel.span(8))
-    return board.with_panel(servers.height(20)).build()
+        board.with_panel(figure(title, description, expression, "none", steps, whole_server=True).span(8))
+    return board.with_panel(panels.firing_alerts()).with_panel(servers.height(20)).build()

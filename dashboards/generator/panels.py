@@ -21,6 +21,7 @@ Properties = Mapping[str, Any]
 
 ANY_IS_RED: Steps = {0: "green", 1: "red"}
 ANY_IS_ORANGE: Steps = {0: "green", 1: "orange"}
+NONE_IS_RED: Steps = {0: "red", 1: "green"}
 UNSTACKED: Properties = {"custom.stacking": {"mode": "none"}, "custom.fillOpacity": 0}
 DASHED: Properties = {**UNSTACKED, "custom.lineStyle": {"fill": "dash", "dash": [10, 10]}}
 
@@ -59,12 +60,14 @@ def transformation(name: str, **options: Any) -> model.DataTransformerConfig:
     return model.DataTransformerConfig(name, options=options)
 
 
-def query(expression: str, reference: str = "A") -> prometheus.Dataquery:
-    return prometheus.Dataquery().datasource(DATASOURCE).ref_id(reference).expr(scoped(expression))
+def query(expression: str, reference: str = "A", *, whole_server: bool = False) -> prometheus.Dataquery:
+    """`whole_server` ignores the choice of models, for a total that would be wrong without the others."""
+    text = scoped(expression, whole_server=whole_server)
+    return prometheus.Dataquery().datasource(DATASOURCE).ref_id(reference).expr(text)
 
 
-def rows(expression: str, reference: str = "A") -> prometheus.Dataquery:
-    return query(expression, reference).instant().format(PromQueryFormat.TABLE)
+def rows(expression: str, reference: str = "A", *, whole_server: bool = False) -> prometheus.Dataquery:
+    return query(expression, reference, whole_server=whole_server).instant().format(PromQueryFormat.TABLE)
 
 
 def legend() -> styles.VizLegendOptions:
@@ -75,13 +78,15 @@ def tooltip() -> styles.VizTooltipOptions:
     return styles.VizTooltipOptions().mode(common.TooltipDisplayMode.MULTI).sort(common.SortOrder.DESCENDING)
 
 
-def figure(title: str, description: str, expression: str, unit: str, steps: Steps) -> stat.Panel:
+def figure(
+    title: str, description: str, expression: str, unit: str, steps: Steps, *, whole_server: bool = False
+) -> stat.Panel:
     return (
         stat.Panel()
         .title(title)
         .description(description)
         .datasource(DATASOURCE)
-        .with_target(query(expression).instant())
+        .with_target(query(expression, whole_server=whole_server).instant())
         .unit(unit)
         .no_value("unknown")
         .thresholds(thresholds(steps))
@@ -93,7 +98,9 @@ def figure(title: str, description: str, expression: str, unit: str, steps: Step
     )
 
 
-def graph(title: str, description: str, unit: str, *series: Series) -> timeseries.Panel:
+def graph(
+    title: str, description: str, unit: str, *series: Series, whole_server: bool = False
+) -> timeseries.Panel:
     panel = (
         timeseries.Panel()
         .title(title)
@@ -109,7 +116,8 @@ def graph(title: str, description: str, unit: str, *series: Series) -> timeserie
         .height(8)
     )
     for reference, line in zip(ascii_uppercase, series, strict=False):
-        panel.with_target(query(line.expression, reference).range().legend_format(line.legend))
+        target = query(line.expression, reference, whole_server=whole_server)
+        panel.with_target(target.range().legend_format(line.legend))
         if line.style:
             panel.override_by_query(reference, properties(line.style))
     return panel
@@ -119,22 +127,26 @@ def stacked(panel: timeseries.Panel) -> timeseries.Panel:
     return panel.stacking(styles.StackingConfig().mode(common.StackingMode.NORMAL)).fill_opacity(60)
 
 
-def listing(title: str, description: str, cells: Sequence[Column | tuple[str, str]]) -> table.Panel:
+def listing(
+    title: str, description: str, cells: Sequence[Column | tuple[str, str]], *, whole_server: bool = False
+) -> table.Panel:
     """A table whose columns are queries, or (label, title) pairs that name a label of those queries."""
     panel = table.Panel().title(title).description(description).datasource(DATASOURCE).unit("none").span(24)
     references = iter(ascii_uppercase)
     titles = {}
+    # Grafana names the values after their query only where there are several.
+    several = sum(isinstance(cell, Column) for cell in cells) > 1
     for cell in cells:
         if not isinstance(cell, Column):
             titles[cell[0]] = cell[1]
             continue
         reference = next(references)
-        titles[f"Value #{reference}"] = cell.title
+        titles[f"Value #{reference}" if several else "Value"] = cell.title
         style: dict[str, Any] = {"unit": cell.unit}
         if cell.steps:
             style["thresholds"] = thresholds(cell.steps).build()
             style["custom.cellOptions"] = {"type": "color-text"}
-        panel.with_target(rows(cell.expression, reference))
+        panel.with_target(rows(cell.expression, reference, whole_server=whole_server))
         panel.override_by_name(cell.title, properties({**style, **cell.style}))
     organize = transformation(
         "organize",
@@ -143,6 +155,26 @@ def listing(title: str, description: str, cells: Sequence[Column | tuple[str, st
         renameByName=titles,
     )
     return panel.transformations([transformation("merge"), organize]).min_width(90)
+
+
+def firing_alerts() -> table.Panel:
+    since = """
+        1000 * min by (job, instance, alertname, severity, model) (
+        ALERTS_FOR_STATE and ignoring (alertstate) ALERTS{alertname=~"Ollama.+", alertstate="firing"})
+    """
+    panel = listing(
+        "Firing alerts",
+        "For every model of these servers, silenced or not. Needs the alert rules in this Prometheus.",
+        [
+            ("severity", "Severity"),
+            ("alertname", "Alert"),
+            ("instance", "Server"),
+            ("model", "Model"),
+            Column("Since", since, "dateTimeFromNow"),
+        ],
+    )
+    panel.with_transformation(transformation("sortBy", sort=[{"field": "Severity"}]))
+    return panel.height(5)
 
 
 def _label_variable(name: str, source: str) -> dashboard.QueryVariable:
@@ -158,6 +190,10 @@ def _label_variable(name: str, source: str) -> dashboard.QueryVariable:
         .all_value(".+")
         .current(model.VariableOption(text="All", value="$__all"))
     )
+
+
+def model_variable() -> dashboard.QueryVariable:
+    return _label_variable("model", 'ollama_model_disk_bytes{job=~"$job", instance=~"$instance"}')
 
 
 def board(uid: str, title: str, description: str) -> dashboard.Dashboard:

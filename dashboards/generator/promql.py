@@ -2,22 +2,30 @@
 
 import re
 
+from ollama_exporter.metrics.families import FAMILIES
+from ollama_exporter.metrics.family import PREFIX
+from ollama_exporter.metrics.proxy import PROXY
 from ollama_exporter.records import thresholds
-from ollama_exporter.sizing.fit import SYSTEM_RESERVE
 
 # A panel changes colour where the finding and the alert begin.
 SWAP_BYTES = thresholds.SWAPPING
-LOW_MEMORY_BYTES = SYSTEM_RESERVE
 GPU_RATIO = thresholds.SPILL
 
-_SELECTOR = re.compile(r"\b(ollama_\w+|up)\b(?:\{([^}]*)\})?")
+SPARE_MEMORY = "clamp_min(ollama_memory_available_bytes - ollama_memory_reserve_bytes, 0)"
+
+_SELECTOR = re.compile(r"\b(ollama_\w+|up|ALERTS\w*)\b(?:\{([^}]*)\})?")
+_PER_MODEL = {PREFIX + family.name for family in (*FAMILIES, *PROXY) if "model" in family.labels}
 
 
-def scoped(expression: str) -> str:
-    """The expression on one line, with each selector held to the chosen jobs and instances."""
+def scoped(expression: str, *, whole_server: bool = False) -> str:
+    """The expression on one line, with each selector held to the chosen jobs, instances and models."""
 
     def narrow(selector: re.Match[str]) -> str:
-        matchers = filter(None, ['job=~"$job"', 'instance=~"$instance"', selector[2]])
+        per_model = re.sub("_(bucket|count)$", "", selector[1]) in _PER_MODEL
+        chosen = per_model and not whole_server and "model" not in (selector[2] or "")
+        # What could not be named may belong to a chosen model.
+        model = 'model=~"$model|unknown"' if chosen else ""
+        matchers = filter(None, ['job=~"$job"', 'instance=~"$instance"', model, selector[2]])
         return f"{selector[1]}{{{', '.join(matchers)}}}"
 
     return _SELECTOR.sub(narrow, " ".join(expression.split()).replace("( ", "("))
@@ -43,6 +51,19 @@ def events(counter: str, last_timestamp: str, by: str = "") -> str:
 
 def prompts_cut(by: str = "") -> str:
     return events("ollama_prompt_truncations_total", "ollama_prompt_truncation_last_timestamp_seconds", by)
+
+
+def crashes(by: str = "") -> str:
+    return events("ollama_runner_crashes_total", "ollama_runner_crash_last_timestamp_seconds", by)
+
+
+def needed_context(share: float, by: str, window: str = "$__range") -> str:
+    """The power of two that holds this share of requests.
+
+    histogram_quantile() guesses a point inside a bucket, which may be too small. This is the bucket's top.
+    """
+    buckets = f"sum by (le, {by}) (increase(ollama_request_context_tokens_bucket[{window}]))"
+    return f"2 ^ ceil(log2(histogram_quantile({share}, {buckets}) > 0))"
 
 
 def kills(by: str = "") -> str:

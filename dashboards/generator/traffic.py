@@ -1,15 +1,16 @@
 """The requests dashboard. A figure comes from the log, else from the proxy, and never from both."""
 
-from grafana_foundation_sdk.builders import dashboard, timeseries
+from grafana_foundation_sdk.builders import dashboard, table, timeseries
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from . import panels
-from .panels import DASHED, TOKENS, Series, graph
-from .promql import rate
+from .panels import DASHED, TOKENS, Column, Series, graph
+from .promql import needed_context, rate
 
 MODEL = "instance, model"
 OF_MODEL = "{{model}} on {{instance}}"
 NEEDS_TIMINGS = "Needs Ollama 0.30 or later, or the proxy."
+NEEDS_RUNNER_LINES = "Needs the log of Ollama 0.30 or later."
 TOKENS_A_SECOND = "suffix:tokens/s"
 
 
@@ -51,14 +52,42 @@ def _requests(by: str, matcher: str = "") -> str:
     return f"60 * ({logged} or ({proxied} unless on (instance) {log_is_read})) > 0"
 
 
+def _needed_context() -> table.Panel:
+    def latest(name: str) -> str:
+        return f"max by ({MODEL}) (last_over_time(ollama_model_context_{name}[$__range]))"
+
+    requests = f"floor(sum by ({MODEL}) (increase(ollama_request_context_tokens_count[$__range]))) > 0"
+    return panels.listing(
+        "Context needed, applied and fitting",
+        "The power of two that held the prompt and reply of that share of this time range's requests. "
+        "A chat that lost history counts as just over its context, and may need more. "
+        f"The other two are from when the model was last loaded. {NEEDS_RUNNER_LINES}",
+        [
+            ("instance", "Server"),
+            ("model", "Model"),
+            Column("Requests", requests, "short"),
+            Column("Holds 90%", needed_context(0.9, MODEL), TOKENS),
+            Column("Holds 99%", needed_context(0.99, MODEL), TOKENS),
+            Column("Applied", latest("tokens"), TOKENS),
+            Column("Largest that fits", latest("fit_tokens"), TOKENS),
+        ],
+    ).height(6)
+
+
 def _lost_input() -> list[timeseries.Panel]:
     return [
         graph(
-            "Input that did not fit",
-            "Cut prompts and chats get a 200. A shift drops context during a reply. A refusal is a 400.",
+            "Text that did not fit",
+            "Whatever is cut gets a 200. An inferred cut may be a client trimming its own history. "
+            "A shift drops context during a reply. A refusal is a 400.",
             "cpm",
             Series(f"Prompt cut: {OF_MODEL}", _a_minute("ollama_prompt_truncations_total")),
             Series(f"Chat cut: {OF_MODEL}", _a_minute("ollama_chat_truncations_total")),
+            Series(
+                f"Chat cut, inferred: {OF_MODEL}", _a_minute("ollama_chat_truncations_inferred_total"), DASHED
+            ),
+            Series(f"Embedding cut: {OF_MODEL}", _a_minute("ollama_embedding_truncations_total")),
+            Series(f"Reply cut: {OF_MODEL}", _a_minute("ollama_reply_truncations_total")),
             Series(f"Context shift: {OF_MODEL}", _a_minute("ollama_context_shifts_total")),
             Series(f"Refused: {OF_MODEL}", _a_minute("ollama_prompts_rejected_total")),
         ),
@@ -88,7 +117,8 @@ def _speed() -> list[timeseries.Panel]:
         graph(
             "Prefill speed",
             f"Prompt tokens for each second spent on them. {NEEDS_TIMINGS} "
-            "The proxy's figure counts cached tokens too, so it can be far too high.",
+            "Abandoned streams add tokens and no time. The proxy's figure counts cached tokens too, "
+            "so it can be far too high.",
             TOKENS_A_SECOND,
             Series(OF_MODEL, _logged_speed(*prefill)),
             Series(
@@ -112,20 +142,75 @@ def _speed() -> list[timeseries.Panel]:
     ]
 
 
+def _by_model() -> list[timeseries.Panel]:
+    cached, evaluated = (rate(f"ollama_prompt_{kind}_total", MODEL) for kind in ("cached_tokens", "tokens"))
+    return [
+        graph(
+            "Requests by model",
+            f"Requests that a runner took. {NEEDS_RUNNER_LINES}",
+            "cpm",
+            Series(OF_MODEL, _a_minute("ollama_model_requests_total")),
+        ),
+        graph(
+            "Running requests",
+            f"Requests in a slot at each scrape. Ollama's queue cannot be seen. {NEEDS_RUNNER_LINES}",
+            "none",
+            Series(OF_MODEL, f"sum by ({MODEL}) (ollama_model_requests_running)"),
+        ),
+        graph(
+            "Prefix cache hit rate",
+            f"The share of prompt tokens that did not have to be evaluated again. {NEEDS_RUNNER_LINES}",
+            "percentunit",
+            Series(OF_MODEL, f"{cached} / ({cached} + {evaluated} > 0)"),
+        ).max(1),
+    ]
+
+
+def _failures() -> list[timeseries.Panel]:
+    return [
+        graph(
+            "Failed loads",
+            "Loads that Ollama refused or that died, by reason, for every model.",
+            "cpm",
+            Series(
+                "{{reason}} on {{instance}}",
+                _a_minute("ollama_model_load_failures_total", "instance, reason"),
+            ),
+        ),
+        graph(
+            "Crashes",
+            "Runners that ended by themselves after loading, by reason.",
+            "cpm",
+            Series(
+                f"{{{{reason}}}}: {OF_MODEL}", _a_minute("ollama_runner_crashes_total", f"{MODEL}, reason")
+            ),
+        ),
+        graph(
+            "Unknown errors",
+            "Errors and panics in Ollama's log that nothing else here explains. `doctor` shows them.",
+            "cpm",
+            Series("{{instance}}", _a_minute("ollama_log_errors_total", "instance")),
+        ),
+    ]
+
+
 def _traffic() -> list[timeseries.Panel]:
     return [
         graph(
             "Requests",
-            "Finished requests by status, without the exporter's own polls.",
+            "Finished requests for every model by status, without the exporter's own polls.",
             "cpm",
             Series("{{code}} on {{instance}}", _requests("code")),
+            whole_server=True,
         ),
         graph(
             "Errors",
-            "503 is a full queue, 499 a client that gave up. Only the proxy sees a stream break.",
+            "For every model. 503 is a full queue, 499 a client that gave up. "
+            "Only the proxy sees a stream break.",
             "cpm",
             Series("{{code}} on {{instance}}", _requests("code", 'code=~"4..|5.."')),
             Series(f"Broken stream: {OF_MODEL}", _a_minute("ollama_proxy_stream_errors_total")),
+            whole_server=True,
         ),
         graph(
             "Latency",
@@ -153,15 +238,6 @@ def _loads() -> list[timeseries.Panel]:
             "From starting a runner until it is ready.",
             "s",
             *_spread("{{instance}}", "instance", "ollama_model_load_duration_seconds"),
-        ),
-        graph(
-            "Failed loads",
-            "Loads that Ollama refused or that died, by reason.",
-            "cpm",
-            Series(
-                "{{reason}} on {{instance}}",
-                _a_minute("ollama_model_load_failures_total", "instance, reason"),
-            ),
         ),
     ]
 
@@ -193,12 +269,21 @@ def _proxy() -> list[timeseries.Panel]:
 
 
 def build() -> Dashboard:
-    board = panels.board("ollama-requests", "Requests", "Lost input, speed, latency, errors and loads.")
-    sections = {"Lost input": _lost_input(), "Speed": _speed(), "Traffic": _traffic(), "Loads": _loads()}
+    board = panels.board("ollama-requests", "Requests", "Needed context, lost text, speed, errors and loads.")
+    board.with_variable(panels.model_variable())
+    board.with_panel(panels.firing_alerts()).with_panel(_needed_context())
+    sections = {
+        "Lost text": _lost_input(),
+        "By model": _by_model(),
+        "Speed": _speed(),
+        "Traffic": _traffic(),
+        "Loads": _loads(),
+        "Failures": _failures(),
+    }
     for title, graphs in sections.items():
         board.with_row(dashboard.Row(title))
         for panel in graphs:
-            board.with_panel(panel.no_value("None seen").span(8))
+            board.with_panel(panel.no_value("None seen").span(24 // len(graphs)))
     proxy = dashboard.Row("With the proxy")
     for panel in _proxy():
         proxy.with_panel(panel.no_value("None seen").span(8))

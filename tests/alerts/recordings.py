@@ -9,6 +9,9 @@ from tests.support.programs import DATA
 
 
 def dated(text, when):
+    text = re.sub(
+        r"(?m)^\[GIN\] \S+ - \S+", f"[GIN] {datetime.fromtimestamp(when):%Y/%m/%d - %H:%M:%S}", text
+    )
     return re.sub(r"(?m)^time=\S+", f"time={datetime.fromtimestamp(when, UTC).isoformat()}", text)
 
 
@@ -16,6 +19,11 @@ def loads(name):
     """A log of Ollama 0.32.5 in pieces: its start, then each load with the requests that followed."""
     text = gzip.decompress((DATA / f"logs/ollama-0.32.5-{name}.log.gz").read_bytes()).decode()
     return re.split(r'(?m)^(?=time=.* msg="starting llama-server")', text)
+
+
+def traffic(name):
+    """A whole log of Ollama 0.33, from its start."""
+    return gzip.decompress((DATA / f"traffic/{name}.log.gz").read_bytes()).decode(errors="replace")
 
 
 def add_kill(directory, when, pid=679):

@@ -1,4 +1,4 @@
-"""Two exporters with something to show on every panel: one on a real Ollama, one on a stand-in."""
+"""Exporters with something to show on every panel: one on a real Ollama, and two on recorded logs."""
 
 import contextlib
 import itertools
@@ -16,7 +16,7 @@ from tests.support.ollama import real_ollama
 from tests.support.programs import eventually, free_port
 
 FAST = "--poll.interval=1s"
-REAL_MODEL, STAND_IN_MODEL = "qwen:latest", "demo-llama:latest"
+REAL_MODEL, STAND_IN_MODEL, BUSY_MODEL = "qwen:latest", "demo-llama:latest", "gemma:latest"
 
 
 @contextlib.contextmanager
@@ -100,4 +100,27 @@ def stand_in(directory):
         flags = (f"--ollama.url={api.url}", f"--logs.file={log}", f"--logs.journal-directory={kernel}")
         host = (f"--path.sysfs={directory / 'sys'}", "--no-collector.processes")
         with exporter(directory, *flags, *host, FAST) as daemon:
+            yield daemon, use
+
+
+@contextlib.contextmanager
+def busy(directory):
+    """The exporter on Ollama 0.33, and a function that logs crashes and every kind of lost text."""
+    earlier = [recordings.traffic(name) for name in ("one-client", "embeddings", "reply-stopped")]
+    loaded = re.sub(r"sha256-\w{64}", lines.blob(BUSY_MODEL), recordings.traffic("checkpoints"))
+    unknown = lines.go("the moon is in the wrong phase", level="ERROR")
+    day = "".join([lines.recording("0.33.0-signals"), *earlier, loaded, f"{unknown}\n"])
+    log = directory / "busy.log"
+    log.write_text("\n".join(lines.start("0.33.0")) + "\n")
+
+    def use():
+        with log.open("a") as file:
+            file.write(recordings.dated(day, time.time()))
+
+    with fake_ollama() as api:
+        api.version = "0.33.0"
+        api.install(BUSY_MODEL, size=85 * MIB)
+        api.load(BUSY_MODEL, 2048)
+        unseen = ("--no-collector.processes", "--no-collector.kernel", "--no-collector.gpu")
+        with exporter(directory, f"--ollama.url={api.url}", f"--logs.file={log}", *unseen, FAST) as daemon:
             yield daemon, use

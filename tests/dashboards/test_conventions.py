@@ -10,7 +10,7 @@ from dashboards import generator
 from tests.dashboards.boards import BOARDS, panel, panels, queries
 
 DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
-SELECTOR = re.compile(r"(\w+\()?\b(ollama_\w+|up)\b(\{[^}]*\})?(\[[^\]]*\])?")
+SELECTOR = re.compile(r"(\w+\()?\b(ollama_\w+|up|ALERTS\w*)\b(\{[^}]*\})?(\[[^\]]*\])?")
 
 each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
 
@@ -31,7 +31,8 @@ def test_variables(board):
         "Data source",
         "prometheus",
     ]
-    assert [(each["name"], each["label"]) for each in labels] == [("job", "Job"), ("instance", "Instance")]
+    names = ["job", "instance"] if board["uid"] == "ollama-fleet" else ["job", "instance", "model"]
+    assert [(each["name"], each["label"]) for each in labels] == [(name, name.title()) for name in names]
     for variable in labels:
         wanted = {"datasource": DATASOURCE, "multi": True, "includeAll": True, "allValue": ".+", "refresh": 2}
         assert wanted.items() <= variable.items()
@@ -65,6 +66,13 @@ def test_every_selector_follows_the_variables(board):
         assert query["datasource"] == DATASOURCE
         selectors = SELECTOR.findall(query["expr"])
         assert selectors, where
+        defined = {
+            "__range",
+            "__range_s",
+            "__rate_interval",
+            *(v["name"] for v in board["templating"]["list"]),
+        }
+        assert set(re.findall(r"\$([a-z_]+)", query["expr"])) <= defined, where
         assert all(
             labels.startswith('{job=~"$job", instance=~"$instance"') for _, _, labels, _ in selectors
         ), where

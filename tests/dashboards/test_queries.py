@@ -22,11 +22,12 @@ class Fleet:
     began: float
     instances: dict
 
-    def run(self, query, server=None):
+    def run(self, query, server=None, model=".+"):
         """Each series' labels and values, asked as Grafana asks, for one server or for all."""
         variables = {
             "job": ".+",
             "instance": self.instances[server] if server else ".+",
+            "model": model,
             "__rate_interval": "4s",
             "__range": "1h",
             "__range_s": "3600",
@@ -74,10 +75,12 @@ def fleet(tmp_path_factory):
     with (
         servers.real(directory) as (real, use_real),
         servers.stand_in(directory) as (stand_in, use_stand_in),
+        servers.busy(directory) as (busy, use_busy),
         exporter(directory, *nowhere) as no_ollama,
         exporter(directory, *nowhere) as doomed,
     ):
-        urls = {"real": real.url, "stand-in": stand_in.url, "no Ollama": no_ollama.url, "gone": doomed.url}
+        urls = {"real": real.url, "stand-in": stand_in.url, "busy": busy.url}
+        urls |= {"no Ollama": no_ollama.url, "gone": doomed.url}
         with prometheus(directory, *urls.values(), job="any-name", rules=[RULES]) as server:
             began = time.time()
             eventually(lambda: len(server.query("ollama_up")) == len(urls))
@@ -85,7 +88,9 @@ def fleet(tmp_path_factory):
             # Twice, because a series that is born with its first event has no rate until its second.
             for done in (1, 2):
                 use_stand_in()
+                use_busy()
                 use_real()
+                busy.wait_for("log_errors_total", done)
                 real.wait_for("prompt_truncations_total", done)
                 stand_in.wait_for("prompt_truncations_total", 3 * done)
                 stand_in.wait_for("oom_kills_total", done)
@@ -113,7 +118,44 @@ def test_the_variables_find_every_server(fleet):
     assert {labels[label] for labels, _ in fleet.run({"expr": selector})} == set(fleet.instances.values())
 
 
-def test_at_a_read_settings(fleet):
+def test_the_model_selector_lists_each_model(fleet):
+    variable = BOARDS["ollama-requests"]["templating"]["list"][-1]["query"]
+    selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable).groups()
+    listed = {labels[label] for labels, _ in fleet.run({"expr": selector})}
+    assert listed >= {servers.REAL_MODEL, servers.STAND_IN_MODEL}
+
+
+def test_choosing_a_model_hides_the_others_and_leaves_the_totals(fleet):
+    shown = {
+        labels["model"]
+        for uid in ("ollama-memory", "ollama-requests")
+        for where, query in queries(BOARDS[uid])
+        if not where.startswith(("Firing alerts", "Errors"))
+        for labels, _ in fleet.run(query, model=servers.STAND_IN_MODEL)
+        if "model" in labels
+    }
+    assert {name.partition(",")[0] for name in shown} - {"unknown"} == {servers.STAND_IN_MODEL}
+    for target in panel("ollama-memory", "GPU memory")["targets"]:
+        [(_, chosen)], [(_, every)] = (fleet.run(target, "stand-in", m) for m in (servers.REAL_MODEL, ".+"))
+        assert chosen[-1] == every[-1]
+
+
+def test_firing_alerts_are_listed_with_the_critical_first(fleet):
+    columns = fleet.table("ollama-fleet", "Firing alerts", "stand-in")
+    assert list(columns) == ["Severity", "Alert", "Server", "Model", "Since"]
+    assert (columns["Alert"][0], columns["Severity"][-1]) == ("OllamaOOMKilled", "warning")
+    assert all(fleet.began - 5 < since / 1000 < time.time() for since in columns["Since"])
+
+
+def test_the_needed_context_stands_beside_the_applied_one(fleet):
+    columns = fleet.table("ollama-requests", "Context needed, applied and fitting", "stand-in")
+    row = {title: values[columns["Model"].index(servers.STAND_IN_MODEL)] for title, values in columns.items()}
+    assert row["Applied"] == 256
+    assert row["Applied"] < row["Holds 99%"] < row["Largest that fits"]
+    assert math.log2(row["Holds 99%"]).is_integer()
+
+
+def test_the_figures_at_a_glance(fleet):
     def shown(server):
         titles = ("Prompts cut", "Chats cut", "OOM kills", "In swap")
         return [fleet.latest("ollama-memory", title, server).get(None) for title in titles]
@@ -130,7 +172,7 @@ def test_the_models_table_has_a_row_for_each_model(fleet):
     assert list(columns)[:7] == [
         *("Server", "Model", "Applied", "Configured", "Configured by", "Trained", "Largest that fits"),
     ]
-    assert len(columns["Model"]) == len(rows) == 2
+    assert len(columns["Model"]) == len(rows) == 3
     real = {"Applied": 512, "Configured": 256, "Configured by": "server", "Trained": 32768, "On GPU": None}
     stand_in = {"Applied": 256, "KV cache": 32 * MIB, "Each 1k of context": 128 * MIB, "On GPU": 1}
     assert real.items() <= rows[servers.REAL_MODEL].items()
@@ -163,10 +205,12 @@ def test_the_fleet_is_worst_first(fleet):
     overrides = panel("ollama-fleet", "Servers")["fieldConfig"]["overrides"]
     [[mapping]] = [p["value"] for o in overrides for p in o["properties"] if p["id"] == "mappings"]
     states = [mapping["options"][str(rank)]["text"] for rank in columns["State"]]
-    assert columns["Server"] == [fleet.instances[name] for name in ("gone", "no Ollama", "stand-in", "real")]
-    assert states == ["Exporter down", "Ollama down", "OOM killed", "Prompt cut"]
-    assert columns["Job"] == ["any-name"] * 4
-    assert columns["Version"][2:] == ["0.32.5", "0.24.0"]
+    assert columns["Server"] == [
+        fleet.instances[name] for name in ("gone", "no Ollama", "stand-in", "busy", "real")
+    ]
+    assert states == ["Exporter down", "Ollama down", "OOM killed", "Runner crashed", "Prompt cut"]
+    assert columns["Job"] == ["any-name"] * 5
+    assert columns["Version"][2:] == ["0.32.5", "0.33.0", "0.24.0"]
 
 
 def test_a_request_that_both_the_log_and_the_proxy_saw_counts_once(fleet):
@@ -188,5 +232,13 @@ def test_the_alerts_see_the_same_trouble(fleet):
     assert active("real") >= {"PromptTruncated", "ContextNearlyFull", "ContextOverridden"}
     assert active("stand-in") >= {"OOMKilled", "LoadFailing", "PromptTruncated", "ContextNearlyFull"}
     assert not active("stand-in") & {"GPUSpill", "GPULost", "KVCacheLargerThanExpected", "ExporterBlind"}
+    assert active("busy") >= {"RunnerCrashed", "ReplyTruncated", "LogErrors"}
+    losses = fleet.prometheus.query(f'ALERTS{{input!="", instance="{fleet.instances["busy"]}"}}')
+    assert {tuple(map(s["metric"].get, ("input", "evidence", "limit"))) for s in losses} == {
+        ("prompt", None, None),
+        ("chat_history", "inferred", None),
+        ("embedding", None, "batch"),
+        ("embedding", None, "context"),
+    }
     assert "Down" in active("no Ollama")
     assert "ExporterDown" in active("gone")
