@@ -3,8 +3,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ollama_exporter.grammar import prefixes, runner
+from ollama_exporter.grammar import runner
 from ollama_exporter.grammar.decoder import Decoder
+from ollama_exporter.grammar.eventless import EVENTLESS
 from ollama_exporter.records.events.requests import Answered
 from ollama_exporter.records.logs import LogBatch
 from tests.support import lines
@@ -188,9 +189,11 @@ def test_another_program_that_quotes_ollama_forges_nothing():
     assert events(log) == events(reversed(log)) == events(OLLAMA[-1])
 
 
-def test_the_filter_passes_every_line_that_the_table_knows():
-    log = lines.recording("0.32.5-requests").splitlines()
-    skipped = [line for line in log if prefixes.EVENTLESS.match(line)]
+@pytest.mark.parametrize("ending", ["", "  "])
+def test_the_filter_passes_every_line_that_the_table_knows(ending):
+    log = [line + ending for line in lines.recording("0.32.5-requests").splitlines()]
+    log.append("srv    operator(): task id = 1, error: request (9 tokens) is too large to process")
+    skipped = [line for line in log if EVENTLESS.match(line)]
     assert len(skipped) > len(log) / 4
     assert [line for line in skipped if runner.parse(line.rstrip())] == []
 

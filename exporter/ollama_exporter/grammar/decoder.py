@@ -6,6 +6,7 @@ import re
 from ollama_exporter.grammar import access, prefixes, runner, server, system
 from ollama_exporter.grammar.clock import Clock
 from ollama_exporter.grammar.envelope import Envelopes
+from ollama_exporter.grammar.eventless import EVENTLESS
 from ollama_exporter.grammar.hosting import HostingSigns
 from ollama_exporter.grammar.layout import Layout
 from ollama_exporter.grammar.repeats import Repeats
@@ -23,7 +24,8 @@ _FAMILIAR = re.compile(r"(?:llama|llm|ggml|common)_\w+: |srv |slot |load_tensors
 # What journalctl, nohup and Ollama's first run write to a log that is otherwise empty.
 _REMARK = re.compile(r"\s*$|-- .* --$|nohup: |Couldn't find '|Your new public key|ssh-ed25519 ")
 # These need no search for a prefix.
-_BARE = re.compile(r"time=\S{1,40} level=|\[GIN\] |(?:slot|srv ) [ \w()]{12}: ")
+_BARE = re.compile(r"time=\S{1,40} level=|\[GIN\] ")
+_OF_A_REQUEST = re.compile(r"(?:slot|srv ) [ \w()]{12}: ")
 _STEPS_BACK = 2  # A server and its runners write to one log, and not quite in order.
 
 
@@ -33,10 +35,11 @@ class Decoder:
     def __init__(self, started: float, repeats: Repeats | None = None) -> None:
         self._layout = Layout()
         self._envelopes = Envelopes()
-        self._eventless = prefixes.Prefixes(then=prefixes.EVENTLESS.pattern)
+        self._eventless = prefixes.Prefixes(then=EVENTLESS.pattern)
         self._clock = Clock(started)
         self._signs = HostingSigns()
         self._repeats = repeats
+        self._last_prefix = "", ""  # and its timestamp. The next line often has the very same.
         self._last_time = 0.0
         self._steps_back = 0  # less the steps forward
         self._saw_kernel = False
@@ -66,8 +69,8 @@ class Decoder:
     def decode(self, batch: LogBatch, now: float | None = None) -> Decoded:
         """`now` is given for lines that have just come, and dates those that nothing else does."""
         text = _plain(batch.text)
-        if "\r" in text:
-            text = text.replace("\r\n", "\n")
+        if "\r" in text or "\xa0" in text:  # from Windows, or pasted from a web page
+            text = text.replace("\r\n", "\n").replace("\xa0", " ")
         if batch.rewound and self._repeats:
             self._repeats.begin_again()
         self._clock.begin(text, now)
@@ -81,7 +84,7 @@ class Decoder:
                     failed += _failure()
         for message, origin, time in batch.entries:
             self._saw_kernel |= origin is Origin.SYSTEM
-            if origin is Origin.SYSTEM or not (self.saw_stderr and prefixes.EVENTLESS.match(message)):
+            if origin is Origin.SYSTEM or not (self.saw_stderr and EVENTLESS.match(message)):
                 try:
                     self._add(_plain(message).rstrip(), origin, time=time)
                 except Exception:
@@ -93,19 +96,35 @@ class Decoder:
         return Decoded(events, lines, too_long, batch.uid, self._signs.read(batch), failed, cut)
 
     def _add_line(self, line: str) -> None:
-        self.saw_text = self.saw_text or not _REMARK.match(line)
-        if _BARE.match(line):
-            message, origin, stamp = line, None, ""
-        else:
-            line = line.lstrip("\ufeff\ufffd")
-            if not (unwrapped := self._envelopes.unwrap(line)):
-                return
-            message, origin, stamp = unwrapped
-        if origin is not Origin.SYSTEM and self.saw_stderr and prefixes.EVENTLESS.match(message):
-            if line.endswith(message):
-                self._eventless.learn(line[: -len(message)])
+        prefix, stamp = self._last_prefix
+        is_alike = self.saw_stderr and line.startswith(prefix) and not self._envelopes.parts
+        if is_alike and _OF_A_REQUEST.match(line, len(prefix)):
+            self._add_request_line(line[len(prefix) :], stamp)
             return
-        self._add(_plain(message).rstrip(), origin, stamp)
+        self.saw_text = self.saw_text or not _REMARK.match(line)
+        self._last_prefix = "", ""
+        if _BARE.match(line):
+            self._add(line.rstrip(), None)
+            return
+        line = line.lstrip("\ufeff\ufffd")
+        if not (unwrapped := self._envelopes.unwrap(line)):
+            return
+        message, origin, stamp = unwrapped
+        is_runners = origin is not Origin.SYSTEM and self.saw_stderr
+        if is_runners and message and line.endswith(message):
+            self._last_prefix = line[: -len(message)], stamp
+        if not (is_runners and EVENTLESS.match(message)):
+            self._add(_plain(message).rstrip(), origin, stamp)
+        elif line.endswith(message):
+            self._eventless.learn(line[: -len(message)])
+
+    def _add_request_line(self, message: str, stamp: str) -> None:
+        """The short way, for the lines that make most events."""
+        if (event := runner.parse(message.rstrip())) is None:
+            if EVENTLESS.match(message):
+                self._eventless.learn(self._last_prefix[0])
+        elif not (self._repeats and self._repeats.has_undated(message.rstrip())):
+            self._clock.add(self._clock.of_prefix(stamp) if stamp else None, event)
 
     def _add(self, message: str, origin: Origin | None, stamp: str = "", time: float | None = None) -> None:
         """`stamp` is from the line's prefix, and `time` from the journal."""

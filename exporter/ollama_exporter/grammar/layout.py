@@ -8,6 +8,7 @@ import re
 from itertools import compress, count, pairwise
 
 from ollama_exporter.grammar import prefixes, runner
+from ollama_exporter.grammar.eventless import FUNCTION
 from ollama_exporter.records.logs import MAX_LINE
 
 _NARROWEST, _WIDEST = 40, 1000
@@ -25,7 +26,7 @@ _UNQUOTABLE = re.compile(r'time=\S{1,40} level=\w{1,9} (?:source=\S{1,99} )?msg=
 _STAMPED = re.compile(
     r"[{\x1e]|\[ *\d+\.\d{6}\]|(?:\S{1,12} {1,2}\d\d?|\d{4}-\d\d-\d\d)[ T]\d\d:\d\d:\d\d[.,]?\d*\S* "
 )
-_FUNCTION = re.compile(prefixes.FUNCTION)
+_FUNCTION = re.compile(FUNCTION)
 _ESCAPE = re.compile(r"\\.")
 _KEY = re.compile(r"[a-z_.]{3,40}=")
 _ELLIPSIS = re.compile(r"…|\.\.\.(?![\s\"])")
@@ -45,6 +46,7 @@ class Layout:
 
     def mend(self, text: str, more: bool) -> list[str]:
         """Whole lines. With `more`, the last waits for the next text, in which it may go on."""
+        may_have_marks = ">\n" in text or any(line.endswith(">") for line in self._held)
         lines, self._held = self._held + text.split("\n")[:-1], []
         own = self._own_lines(lines)
         self._measure_wrap(lines, own)
@@ -55,7 +57,7 @@ class Layout:
             recent = range(len(lines) - 1, max(len(lines) - _MAX_PIECES, -1), -1)
             last = next((n for n in recent if self._begins_line(lines[n])), len(lines))
             lines, self._held = lines[:last], lines[last:]
-        self._trim(lines, [(n, start) for n, start, whole in own if n < len(lines) and not whole])
+        self._trim(lines, [n for n, _, whole in own if n < len(lines) and not whole], may_have_marks)
         return lines
 
     def _own_lines(self, lines: list[str]) -> list[tuple[int, int, bool]]:
@@ -141,17 +143,18 @@ class Layout:
         is_long_word = is_filled and len(last + first) > self._wrap and not first.startswith("--")
         return "" if is_long_word or re.search(r"\w-$", last) else " "
 
-    def _trim(self, lines: list[str], broken: list[tuple[int, int]]) -> None:
+    def _trim(self, lines: list[str], broken: list[int], may_have_marks: bool) -> None:
         if broken or self._cut_at:
             widest = max(map(len, lines), default=0)
             if widest > self._cut_at + 1:
                 self._cut_at = 0
-            if any(len(lines[n]) == widest for n, _ in broken) and not self._wrap:
+            if any(len(lines[n]) == widest for n in broken) and not self._wrap:
                 self._cut_at = max(widest, self._cut_at)
-        cut = {n for n, _ in broken}
+        cut = set(broken)
         if self._cut_at:
             cut.update(n for n, line in enumerate(lines) if len(line) == self._cut_at)
-        cut.update(n for n, line in enumerate(lines) if line[-1:] == ">" and _has_pagers_mark(line))
+        if may_have_marks:
+            cut.update(n for n, line in enumerate(lines) if line[-1:] == ">" and _has_pagers_mark(line))
         for n in cut:
             lines[n] = _sure_part(lines[n])
         self.cut += len(cut)

@@ -2,8 +2,6 @@
 
 import re
 
-from ollama_exporter.grammar import runner
-
 _OWN = r"time=\d{4}-\d\d-\d\dT\S{1,30} level=|\[GIN\] \d{4}/\d\d/\d\d - "
 _RUNNERS = (
     r"slot {1,12}\S{1,20}: id {1,3}\d|srv {2,14}[\w()]{1,20}: "
@@ -11,14 +9,6 @@ _RUNNERS = (
 )
 OWN = re.compile(_OWN)  # begins one of the server's own lines
 SHAPE = re.compile(rf"{_OWN}|(?<!\w)(?:{_RUNNERS})")
-
-# llama.cpp begins most lines with the name of a function.
-FUNCTION = r"(?:slot |srv |cmn |(?!oom_)[a-z]++_\w++: )"
-_UNCAPTURED = re.compile(r"(?<!\\)\((?!\?)")
-_ROW = _UNCAPTURED.sub("(?:", f"(?>{runner.HEAD.pattern})(?:{runner.SHAPES.pattern.pattern})")
-_ROW = _ROW.replace("(?:)", "").replace("(?<=^", "(?<=")  # It may stand behind a prefix.
-# One of llama.cpp's lines that fits no row of the table, as nearly all of them do not.
-EVENTLESS = re.compile(rf"(?={FUNCTION}|\t\w)(?!{_ROW})")
 
 LONGEST = 400
 _MAX_SHAPES = 32
