@@ -1,25 +1,40 @@
 """What is wrong, with the evidence and a fix. `doctor` and the status page show the same findings."""
 
-from typing import get_args
+from collections.abc import Iterable
+from typing import NamedTuple, get_args
 
 from ollama_exporter.advice.prescribe import prescribe
-from ollama_exporter.findings import context, health, losses, memory
+from ollama_exporter.findings import context, health, losses, memory, spill
 from ollama_exporter.findings.finding import Finding, Severity, sentence
+from ollama_exporter.records.prescription import Need, Prescription
 from ollama_exporter.records.snapshot import Snapshot
 
+_AREAS = (memory, losses, context, spill, health)
 _WORST_FIRST = get_args(Severity)
 
 
+class Diagnosis(NamedTuple):
+    findings: list[Finding]  # worst first, each with its part of the prescription
+    prescription: Prescription
+
+
+def diagnose(snapshot: Snapshot, more: Iterable[Need] = ()) -> Diagnosis:
+    """`more` are needs that no finding states."""
+    found = [finding for area in _AREAS for check in area.CHECKS for finding in check(snapshot)]
+    found.sort(key=lambda finding: _WORST_FIRST.index(finding.severity))
+    prescription = prescribe(snapshot, [*(finding.need for finding in found), *more])
+    found = [finding.with_change(prescription.changes[finding.need]) for finding in found]
+    actions = tuple(
+        action._replace(
+            cures=tuple(dict.fromkeys(f.name for f in found if step in prescription.steps(f.change)))
+        )
+        for step, action in enumerate(prescription.actions, 1)
+    )
+    return Diagnosis(found, prescription._replace(actions=actions))
+
+
 def examine(snapshot: Snapshot) -> list[Finding]:
-    found = [
-        finding
-        for area in (memory, losses, context, health)
-        for check in area.CHECKS
-        for finding in check(snapshot)
-    ]
-    changes = prescribe(snapshot, [finding.need for finding in found]).changes
-    found = [finding.with_change(changes[finding.need]) for finding in found]
-    return sorted(found, key=lambda finding: _WORST_FIRST.index(finding.severity))
+    return diagnose(snapshot).findings
 
 
 def blind_spots(snapshot: Snapshot) -> list[str]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ollama_exporter.advice.variables import BUILT_IN_DEFAULTS, is_set
 from ollama_exporter.findings.finding import (
     Finding,
     current_runners,
@@ -11,7 +12,9 @@ from ollama_exporter.findings.finding import (
     period,
     title,
 )
+from ollama_exporter.findings.losses import from_clients
 from ollama_exporter.records import thresholds
+from ollama_exporter.records.history import Trouble
 from ollama_exporter.records.prescription import Need, OneContext, ServerVariable, Step
 from ollama_exporter.records.runner import Runner
 from ollama_exporter.records.snapshot import Snapshot
@@ -25,6 +28,7 @@ def overrides(snapshot: Snapshot) -> Iterator[Finding]:
         if model.overridden and model.context and model.configured:
             evidence = f"{model.name}: {snapshot.requester(model)} set the context to {model.context:,};"
             evidence += f" {model.configured.origin} gives {model.configured.tokens:,}."
+            evidence += from_clients(snapshot, Trouble.CONTEXT_CHANGE, model.name)
             need = OneContext(model.name, model.context)
             yield Finding("OllamaContextOverridden", "warning", model.name, evidence, need)
 
@@ -42,7 +46,9 @@ def _busiest(loads: list[Runner], window: float) -> list[Runner]:
 def reloads(snapshot: Snapshot) -> Iterator[Finding]:
     by_model: defaultdict[str | None, list[Runner]] = defaultdict(list)
     for load in snapshot.history.runners:
-        if load.load_seconds is not None and load.facts.weights and is_recent(snapshot, load.started):
+        # A load after a crash is the crash's finding.
+        asked = load.load_seconds is not None and load.facts.weights and not load.after_crash
+        if asked and is_recent(snapshot, load.started):
             by_model[load.identity].append(load)
     for model, loads in by_model.items():
         changes = _busiest([load for load in loads if load.context_changed], WINDOW)
@@ -58,7 +64,10 @@ def reloads(snapshot: Snapshot) -> Iterator[Finding]:
             evidence += (
                 f" Requests alternate between contexts {' and '.join(f'{c:,}' for c in contexts[-4:])}."
             )
+            evidence += from_clients(snapshot, Trouble.CONTEXT_CHANGE, model)
             need: Need = OneContext(model, contexts[-1], contexts[0])
+        elif is_set(snapshot, "OLLAMA_KEEP_ALIVE", "1h"):
+            need = Step("Look for keep_alive 0 in a client, or models that evict each other.")
         else:
             advice = "Look for keep_alive 0 in a client, or models that evict each other; or keep it longer:"
             need = ServerVariable(advice, "OLLAMA_KEEP_ALIVE", "1h")
@@ -90,13 +99,22 @@ def cache_types(snapshot: Snapshot) -> Iterator[Finding]:
 def cache_sizes(snapshot: Snapshot) -> Iterator[Finding]:
     for model in snapshot.loaded:
         allocated = sum(model.cache.values())
-        if model.price and not model.price.doubt and allocated > thresholds.LARGER_CACHE * model.price.cache:
+        expected = model.expected_cache
+        if model.mispredicted and expected and allocated > thresholds.LARGER_CACHE * expected:
             evidence = (
                 f"{model.name}: {format_bytes(allocated)} of cache is allocated, but its settings explain"
             )
-            evidence += f" {format_bytes(model.price.cache)}."
+            evidence += f" {format_bytes(expected)}."
             advice = "Go by the allocated size, and report the model and Ollama's version to this project."
             yield Finding("OllamaKVCacheLargerThanExpected", "warning", model.name, evidence, Step(advice))
+
+
+def _is_automatic(snapshot: Snapshot, runner: Runner) -> bool:
+    """Nobody asked for Ollama's own default."""
+    default, requested = snapshot.server_at(runner.started).default_context, runner.facts.requested_context
+    if not default:
+        return requested in BUILT_IN_DEFAULTS
+    return default.source == "default" and requested == default.tokens
 
 
 def adjustments(snapshot: Snapshot) -> Iterator[Finding]:
@@ -104,7 +122,7 @@ def adjustments(snapshot: Snapshot) -> Iterator[Finding]:
     for placed in current_runners(snapshot):
         model = placed.identity
         facts = placed.facts
-        if facts.requested_context and facts.trained_context:
+        if facts.requested_context and facts.trained_context and not _is_automatic(snapshot, placed):
             evidence = (
                 f"{title(model)}: a context of {facts.requested_context:,} was asked for, and clamped to the"
             )

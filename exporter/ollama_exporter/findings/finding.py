@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from ollama_exporter.records.history import Occurrences, Trouble
+from ollama_exporter.records.history import Kind, Occurrences
 from ollama_exporter.records.names import UNKNOWN, is_name
 from ollama_exporter.records.prescription import Change, Need
 from ollama_exporter.records.runner import Runner
@@ -31,7 +31,9 @@ class Finding(NamedTuple):
 
     @property
     def fix(self) -> str:
-        return f"{self.change.advice}\n{self.change.commands}".strip()
+        """The advice on the first line, and then the commands."""
+        change = self.change
+        return f"{change.advice} {change.how}".strip() + f"\n{change.commands}" * bool(change.commands)
 
 
 def period(snapshot: Snapshot) -> str:
@@ -55,7 +57,7 @@ def when(snapshot: Snapshot, time: float | None) -> str:
     return f" {format_duration(max(snapshot.now - time, 0))} ago"
 
 
-def troubles(snapshot: Snapshot, trouble: Trouble) -> Iterator[tuple[str | None, Occurrences]]:
+def troubles(snapshot: Snapshot, trouble: Kind) -> Iterator[tuple[str | None, Occurrences]]:
     for (kind, model), events in snapshot.history.troubles.items():
         if kind is trouble:
             yield None if model == UNKNOWN else model, events

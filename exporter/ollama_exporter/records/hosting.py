@@ -21,3 +21,6 @@ class Manager(StrEnum):
 class Hosting(NamedTuple):
     manager: Manager = Manager.UNKNOWN
     name: str | None = None  # of the unit, container, Compose service or pod
+
+
+APPS = (Manager.MACOS, Manager.WINDOWS)  # Their slider sets the context, over OLLAMA_CONTEXT_LENGTH.

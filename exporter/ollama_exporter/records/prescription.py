@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 
@@ -118,13 +118,54 @@ Need = (
 )
 
 
+class Place(StrEnum):
+    """Where a setting is made. A client's wins over a Modelfile's, and that over the server's."""
+
+    CLIENT = auto()
+    MODELFILE = auto()
+    SERVER = auto()
+
+
+class Setting(NamedTuple):
+    place: Place
+    model: str | None  # None for the server, and for a model that could not be named
+    name: str
+    value: str | int
+
+
 class Change(NamedTuple):
+    """One need's part of the prescription."""
+
     advice: str
     commands: str = ""
     outcome: str = ""  # what it holds and costs
+    settings: tuple[Setting, ...] = ()
+    how: str = ""  # the server takes them, where the commands alone do not say
+
+
+class Action(NamedTuple):
+    """The settings that are made in one place."""
+
+    advice: str
+    commands: str
+    settings: tuple[Setting, ...]
+    cures: tuple[str, ...] = ()  # the names of findings
 
 
 class Prescription(NamedTuple):
     """The one set of changes for a server."""
 
     changes: Mapping[Need, Change]
+    actions: tuple[Action, ...] = ()  # in the order in which to take them
+    cost: int | None = None  # bytes more than now, or fewer if negative
+    spare: int | None = None  # what is then left beside the reserve, where memory is tightest
+    notes: tuple[str, ...] = ()  # what it leaves uncured, and what is not known
+
+    @property
+    def settings(self) -> list[Setting]:
+        return [setting for action in self.actions for setting in action.settings]
+
+    def steps(self, change: Change) -> list[int]:
+        """The numbers of the actions that carry out a change."""
+        wanted = set(change.settings)
+        return [n for n, action in enumerate(self.actions, 1) if not wanted.isdisjoint(action.settings)]

@@ -4,14 +4,19 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ollama_exporter.advice import commands
+from ollama_exporter.advice.commands import Commands, Values, request_options
+from ollama_exporter.advice.reach import objection
+from ollama_exporter.advice.settings import on_server
+from ollama_exporter.advice.settle import Tuning
+from ollama_exporter.advice.wording import actions
 from ollama_exporter.cli.plan import notes
 from ollama_exporter.cli.plan.inputs import Inputs
 from ollama_exporter.cli.plan.table import Column, Plan
 from ollama_exporter.cli.terminal import console, print_commands, table, text
 from ollama_exporter.records.price import Price
+from ollama_exporter.records.snapshot import Snapshot
 from ollama_exporter.records.units import format_bytes, format_tokens, plural
-from ollama_exporter.sizing.fit import SYSTEM_RESERVE
+from ollama_exporter.sizing.fit import GPU_RESERVE
 from ollama_exporter.sizing.settings import configured_context
 
 _BAR = 10
@@ -41,7 +46,7 @@ def print_plan(plan: Plan, unit: str) -> None:
     for note in notes.notes(plan):
         say(output, note)
     if row := notes.suggestion(plan):
-        _print_remedies(output, plan, row, unit)
+        _print_remedies(output, plan, row)
 
 
 def say(output: Console, words: str, style: str = "") -> None:
@@ -63,7 +68,7 @@ def _model_line(inputs: Inputs, main: Column) -> str:
 def _room_line(inputs: Inputs) -> str | None:
     if not (room := inputs.room):
         return None
-    size, reserve = format_bytes(room.size), format_bytes(SYSTEM_RESERVE)
+    size, reserve = format_bytes(room.size), format_bytes(GPU_RESERVE if room.on_gpu else inputs.reserve)
     if inputs.memory:
         return f"Room: {size}, on a machine with {format_bytes(inputs.memory)} of RAM and no GPU"
     where = "GPU memory" if room.on_gpu else "RAM"
@@ -116,28 +121,41 @@ def _verdict(plan: Plan, main: Column) -> str | None:
     return f"Largest context that fits: {largest(main)}{whole}" + f" ({', '.join(rest)})" * bool(rest) + "."
 
 
-def _print_remedies(output: Console, plan: Plan, row: Price, unit: str) -> None:
+def _print_remedies(output: Console, plan: Plan, row: Price) -> None:
     inputs, context, batch = plan.inputs, row.applied.context, plan.question.batch
+    snapshot, commands = inputs.snapshot, Commands.of(inputs.snapshot)
     needed = notes.variables(plan, row.requested)
     if (cache := notes.prompt_cache(inputs, row)) and cache.can_exceed:
         needed["LLAMA_ARG_CACHE_RAM"] = str(cache.safe_mib)
     if needed:
-        say(output, "\nFirst give the server these settings, which apply to every model:", "bold")
-        print_commands(output, commands.set_environment(unit, **needed))
+        say(output, "\nFirst give the server these settings, which apply to every model.", "bold")
+        _print_for_server(output, snapshot, needed)
 
     lead = "To set" if row.fits or plan.question.contexts else "For example, to set"
     say(output, f"\n{lead} {format_tokens(context)}, use one of these. The first that is set wins.", "bold")
-    for where, lines in (
-        ("1. In a request (the /v1 endpoints cannot):", commands.request_option(context, batch)),
-        ("2. In the model's Modelfile:", commands.set_modelfile_context(inputs.name, context, batch)),
-        ("3. On the server, for every model:", commands.set_environment(unit, OLLAMA_CONTEXT_LENGTH=context)),
-    ):
-        say(output, where)
-        print_commands(output, lines)
+    options = {"num_ctx": context} | ({"num_batch": batch} if batch else {})
+    say(output, "1. In a request (the /v1 endpoints cannot):")
+    print_commands(output, request_options(options))
+    say(output, "2. In the model's Modelfile:")
+    print_commands(output, commands.set_parameters(inputs.name, options))
+    requested = row.requested
+    tuning = Tuning(requested.kv_cache_type, requested.flash_attention, requested.parallel)
+    if reason := objection(snapshot, inputs.name, context, tuning):
+        say(output, f"Do not set it for the whole server: {reason}.")
+    else:
+        _print_for_server(output, snapshot, {"OLLAMA_CONTEXT_LENGTH": context}, "3. For every model: ")
     if configured := configured_context(inputs.info, inputs.server):
         now = f"A request without num_ctx now gets {format_tokens(configured.tokens)}"
-        overrides = ", so 3 would change nothing for this model" * (configured.source == "modelfile")
+        overrides = ", so 3 would change nothing for this model" * (
+            configured.source == "modelfile" and not reason
+        )
         say(output, f"{now}, from {configured.origin}{overrides}.")
     if (loaded := inputs.loaded) and loaded.context:
         chooser = ", which a request chose" * (loaded.chosen_by == "request")
         say(output, f"{loaded.name} is loaded with {format_tokens(loaded.context)}{chooser}.")
+
+
+def _print_for_server(output: Console, snapshot: Snapshot, variables: Values, lead: str = "") -> None:
+    [action] = actions(snapshot, (on_server(name, value) for name, value in variables.items()))
+    say(output, lead + action.advice)
+    print_commands(output, action.commands)

@@ -1,0 +1,206 @@
+"""Says what the settlement means for one need."""
+
+from collections.abc import Iterator, Sequence
+
+from ollama_exporter.advice import variables
+from ollama_exporter.advice.claims import Claim, SizeNeed, holding, step
+from ollama_exporter.advice.commands import Commands
+from ollama_exporter.advice.settle import Ledger, Settlement
+from ollama_exporter.advice.wording import joined, subject
+from ollama_exporter.records.prescription import (
+    GpuHeadroom,
+    LessContext,
+    LessMemory,
+    MoreBatch,
+    MoreContext,
+    OneContext,
+    Place,
+    Setting,
+)
+from ollama_exporter.records.snapshot import Snapshot
+from ollama_exporter.records.units import format_bytes, plural
+
+
+class Explanation:
+    """Of one claim. `settings` are its own, and those of the tuning that it depends on."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        ledger: Ledger,
+        settled: Settlement,
+        claim: Claim,
+        settings: Sequence[Setting],
+    ) -> None:
+        self._snapshot, self._ledger, self._settled, self._claim = snapshot, ledger, settled, claim
+        self._size, self.settings = settled.sizes[claim], tuple(settings)
+        self._what = "batch" if claim.batched else "context"
+        self._model = claim.models[0] if claim.models and not claim.shared else None
+        self._on_gpu = any(model.room and model.room.on_gpu for model in claim.models)
+
+    def advice(self, need: SizeNeed) -> str:
+        sentences = [*self._tuning(), *self._resizing(need)]
+        match need:
+            case LessMemory() | GpuHeadroom():
+                sentences = [*self._on_shortage(need, bool(sentences)), *sentences]
+                if isinstance(need, LessMemory) and need.under_limit:
+                    sentences.append(f"Or raise {Commands.of(self._snapshot).dialect.limit}.")
+            case MoreContext() | MoreBatch():
+                sentences += self._on_growth(need, bool(sentences))
+            case OneContext():
+                agree = f"Make every client send num_ctx {self._size} or none; /v1 clients cannot send any."
+                sentences = [agree, *sentences]
+            case LessContext():
+                sentences = sentences or [f"Keep its context of {self._size:,}."]
+        return " ".join(sentences)
+
+    def outcome(self, need: SizeNeed) -> str:
+        """With a leading space, or empty."""
+        claim, size = self._claim, self._size
+        if isinstance(need, LessContext):
+            saved = -(self._cost(size) or 0)
+            return f" {size:,} would hold it and free {format_bytes(saved)}." if saved > 0 else ""
+        if not isinstance(need, MoreContext | MoreBatch) or not need.tokens:
+            return ""
+        if claim.trained and need.tokens >= claim.trained:
+            return f" The model was trained for only {claim.trained:,}."
+        least = holding(need.tokens, claim.trained)[0]
+        if size < least:
+            return f" {least:,} would hold it, but {self._obstacle(least)}."
+        if not self.settings:
+            return f" Its {self._what} is now {size:,}, which holds it."
+        cost = self._cost(size)
+        if cost is None:
+            return f" {size:,} would hold it."
+        costs = f"costs {format_bytes(cost)} more" if cost >= 0 else f"frees {format_bytes(-cost)}"
+        if not self._ledger.is_priced(claim):
+            return f" {size:,} would hold it and {costs}."
+        if cost < 0:
+            return f" {size:,} would hold it and fits."
+        if any(model.overflows for model in claim.models):
+            return f" {size:,} would hold it, {costs} and fits in RAM, where part of the model already is."
+        tuned = " with the server's new settings" * any(self._tuning())
+        return f" {size:,} would hold it, {costs} and fits{tuned}."
+
+    def notes(self) -> Iterator[str]:
+        claim = self._claim
+        name = "the server" if claim.shared else subject(self._model or claim.needs[0].model)
+        if claim not in self._settled.hopeless and self._size < claim.least and not claim.strained:
+            yield f"The traffic of {name} needs {claim.least:,}, but {self._obstacle(claim.least)}."
+        if self._size == claim.now:
+            return
+        if not self._ledger.is_priced(claim):
+            yield f"Whether {self._size:,} fits is not known for {name}."
+        elif claim.shared and self._size > claim.now:
+            if self._snapshot.now is None:
+                yield "The server's context may not fit models that this log does not show."
+            elif unsized := self._unsized():
+                yield f"The server's context may also reach {plural(unsized, 'model')} of unknown size."
+
+    def _unsized(self) -> int:
+        sized = {name for model in self._ledger.models for name in model.names}
+        return sum(not model.remote and model.name not in sized for model in self._snapshot.installed)
+
+    def _cost(self, size: int) -> int | None:
+        return self._ledger.cost(self._claim.models, {self._claim: size}, self._settled.tuning)
+
+    def _obstacle(self, size: int) -> str:
+        claim, (tuning, sizes, hopeless) = self._claim, self._settled
+        short = -(self._ledger.spare({**sizes, claim: size}, tuning, hopeless) or 0)
+        if short <= 0:
+            return f"memory ran short at {min(claim.below, max(claim.now, size)):,.0f}"
+        obstacle = f"it does not fit{' on the GPU' * self._on_gpu}, by {format_bytes(short)}"
+        grows = self._size > claim.now
+        return obstacle + f"; the largest {self._what} that does is {self._size:,}" * grows
+
+    def _tuning(self) -> Iterator[str]:
+        for setting in self.settings:
+            if setting.name == variables.CACHE_TYPE:
+                yield f"Quantise the cache to {setting.value}, which nearly halves it."
+            elif setting.name == variables.SLOTS:
+                yield f"Go down to {plural(int(setting.value), 'slot')}, each with its own cache."
+            elif setting.name == variables.CHECKPOINTS:
+                yield "Keep fewer context checkpoints."
+            elif setting.name == variables.PROMPT_CACHE:
+                yield "Cap the prompt cache, which would outgrow what is left."
+
+    def _resizing(self, need: SizeNeed) -> Iterator[str]:
+        claim, size = self._claim, self._size
+        sized = [each for each in self.settings if each.name in ("num_ctx", "num_batch", variables.CONTEXT)]
+        names = list(dict.fromkeys(each.model or "" for each in sized if each.place is Place.MODELFILE))
+        by_client = any(each.place is Place.CLIENT for each in sized)
+        whom = joined(names) if len(names) > 1 else "the model"
+        gives = f"Give {whom} a {self._what} of {size:,}."
+        if not sized:
+            return
+        if claim.shared:
+            yield f"Set the server's context to {size:,}. A num_ctx in a Modelfile or a request overrides it."
+            if not self._snapshot.server.default_context:
+                yield "Its present value was not seen; keep that if it is larger."
+        elif isinstance(need, OneContext):
+            yield gives if names else "Make that the num_ctx of its Modelfile too."
+        elif by_client and Place.CLIENT in claim.choosers:
+            asker = self._snapshot.requester(self._model.runner) if self._model else "a request"
+            yield f"This context came with {asker}, so set num_ctx to {size:,} in the client."
+        elif by_client and names:
+            yield gives
+            yield "It is not known who chose the old one; if a client sends num_ctx, change that too."
+        elif by_client:
+            option = "num_batch" if claim.batched else "num_ctx"
+            known = claim.choosers == {Place.SERVER} or claim.batched
+            lead = "" if known else "A request or a Modelfile chose this context, and it is not known which. "
+            yield f"{lead}Set {option} to {size:,} in the model's Modelfile or in its requests."
+        else:
+            yield f"{gives} A {'num_batch' if claim.batched else 'num_ctx'} in a request overrides it."
+
+    def _on_growth(self, need: MoreContext | MoreBatch, changes: bool) -> Iterator[str]:
+        claim = self._claim
+        if claim.trained and need.tokens >= claim.trained:
+            yield "Send less, or use a model with a longer context."
+        elif self._size < holding(need.tokens or claim.now, claim.trained)[0] and (
+            need.tokens or not changes
+        ):
+            yield f"To hold {'the rest' if changes else 'it'}, send less, free memory or change model."
+        elif not changes:
+            yield f"The {self._what} is now {self._size:,}. Check that no client still sends a smaller one."
+
+    def _on_shortage(self, need: LessMemory | GpuHeadroom, changes: bool) -> Iterator[str]:
+        claim, size, model = self._claim, self._size, self._model
+        memory = "GPU memory" if isinstance(need, GpuHeadroom) or need.on_gpu else "memory"
+        if claim in self._settled.hopeless or (model and model.overflows and not claim.strained):
+            yield self._hopeless()
+        elif size < claim.now and claim.strained:
+            tuning, sizes, hopeless = self._settled
+            if self._ledger.fits({**sizes, claim: size + step(size)}, tuning, hopeless):
+                yield f"{size:,} takes less {memory} than the {min(claim.below, claim.now):,} that ran short."
+            else:
+                yield f"{size:,} is the largest context that fits."
+        elif changes:
+            return
+        elif not claim.strained:
+            yield f"Its context is now {size:,}. Check that no client still sends num_ctx {need.context}."
+        elif model and memory == "memory" and model.runner.gpu_ratio == 1:
+            yield "Its context is in GPU memory, so a smaller one would not help. Free RAM, or add some."
+        else:
+            yield (
+                f"There is room for it at {size:,} now, so something else held the {memory} then."
+                " Load it again, and keep that from running beside it."
+            )
+
+    def _hopeless(self) -> str:
+        model = max(
+            (each for each in self._claim.models if each.setup),
+            key=lambda each: (each.setup and each.setup.weights) or 0,
+        )
+        room, weights = (
+            max(model.room.size if model.room else 0, 0),
+            model.setup.weights if model.setup else 0,
+        )
+        reason = f"there is room for {format_bytes(room)}, and the weights alone take {format_bytes(weights)}"
+        where = "GPU memory" if self._on_gpu else "memory"
+        if weights < room / 2:
+            reason, where = "what the model takes at the least is more than is free", "memory"
+        return (
+            f"No context fits: {reason}. Free {where} that other models or programs hold, or use a smaller"
+            " model or quantisation."
+        )
