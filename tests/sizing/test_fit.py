@@ -95,4 +95,4 @@ def test_context_steps(trained, steps):
     [(5 * GIB, 0, 1, 4096), (3 * GIB, 2 * GIB, 2, 2048), (GIB // 2, 0, 1, 0), (2 * GIB, 0, 0, 1024)],
 )
 def test_safe_prompt_cache(available, held, runners, mib):
-    assert safe_prompt_cache_mib(available, held, runners) == mib
+    assert safe_prompt_cache_mib(available, held, runners, reserve=GIB) == mib

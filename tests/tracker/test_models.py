@@ -201,7 +201,10 @@ def test_a_prompt_cache_that_can_exceed_memory_gets_a_safe_ceiling():
     rig.memory = rig.memory._replace(available=3 * GIB)
     rig.log(lines.load(A, 4096))
     rig.poll({A: 4096})
-    assert "LLAMA_ARG_CACHE_RAM=2048" in rig.findings("OllamaPromptCacheCanExceedMemory")[0].fix
+    assert not rig.findings("OllamaPromptCacheCanExceedMemory")
+    rig.log("srv        update:  - cache state: 9 prompts, 3072.000 MiB (limits: 8192.000 MiB)")
+    rig.log(lines.prompt(4096, 100))
+    assert "LLAMA_ARG_CACHE_RAM=5120" in rig.findings("OllamaPromptCacheCanExceedMemory")[0].fix
 
 
 def test_a_context_that_ollama_lowered_itself_was_not_overridden():

@@ -44,7 +44,7 @@ def context_steps(trained: int) -> tuple[int, ...]:
     return (*(context for context in doublings if context < trained), trained)
 
 
-def safe_prompt_cache_mib(available: int, held: int, runners: int, reserve: int = SYSTEM_RESERVE) -> int:
+def safe_prompt_cache_mib(available: int, held: int, runners: int, reserve: int) -> int:
     """The LLAMA_ARG_CACHE_RAM at which full prompt caches leave the reserve. 0 turns them off.
 
     `held` is what the caches hold now, and so is missing from `available`.
