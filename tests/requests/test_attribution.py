@@ -17,7 +17,7 @@ A, B = "a:latest", "b:latest"
 
 
 def shares(monkeypatch, name, text):
-    """Of the tokens in requests whose lines are whole, those that went to the right model, another or none."""
+    """The shares of the tokens that went to the right model, to another, or to none."""
     counted, add = [], RequestCounts.add
 
     def spy(counts, ended):

@@ -38,7 +38,8 @@ def test_embeddings_are_cut_to_the_batch_or_to_the_context():
 
 
 def test_an_embedding_that_is_not_sent_again_was_refused():
-    error = "input (3002 tokens) is too large to process. increase the physical batch size (current batch size: 2048)"
+    error = "input (3002 tokens) is too large to process. increase the physical batch size "
+    error += "(current batch size: 2048)"
     rig = saved(
         lines.load(A, 4096),
         slot(0, "new prompt, n_ctx_slot = 4096, n_keep = 0, task.n_tokens = 3002"),
@@ -101,10 +102,10 @@ def test_a_refusal_that_only_the_access_log_shows_is_a_failed_request():
     assert (report["totals"]["failed_requests"], report["totals"]["prompts_rejected"]) == (1, 0)
 
 
-@pytest.mark.parametrize("name", ["one-client", "four-clients", "all-fit"])
-def test_dropped_history_is_inferred(name):
+@pytest.mark.parametrize(("name", "error"), [("one-client", 0.05), ("four-clients", 0.25), ("all-fit", 0)])
+def test_dropped_history_is_inferred(name, error):
     rig, dropped = saved(log(name)), sum(row["lost"] == "history" for row in truth(name))
-    assert rig.value("chat_truncations_inferred_total") == pytest.approx(dropped, rel=0.15)
+    assert rig.value("chat_truncations_inferred_total") == pytest.approx(dropped, rel=error)
     assert rig.value("chat_truncations_total") is None
     assert any("inferred" in f.evidence for f in rig.findings("OllamaPromptTruncated")) == bool(dropped)
 

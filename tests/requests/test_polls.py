@@ -75,7 +75,7 @@ def test_after_a_late_start_one_poll_names_a_trail_and_the_log_does_the_rest(mon
 
 @pytest.mark.parametrize("collector", ["--collector.processes", "--no-collector.processes"])
 def test_five_cuts_on_real_ollama_with_two_models_at_one_context(ollama, tmp_path, collector):
-    for name, geometry in ((A, "smollm2-135m"), (B, "qwen2.5-0.5b")):
+    for name, geometry in ((A, "tinyllama-1.1b"), (B, "qwen2.5-0.5b")):
         ollama.create(name, geometry, parameters={"num_ctx": 256})
         ollama.generate(name)
     with exporter(tmp_path, "--ollama.url", ollama.url, "--logs.file", ollama.log, collector) as daemon:

@@ -2,17 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 
 from ollama_exporter.records.events.requests import PromptBegan, PromptSaved, RunnerAsked, Task
-from ollama_exporter.records.units import KIB
 from ollama_exporter.tracker.contexts import has_slot
 from ollama_exporter.tracker.runner import RunnerState
 from ollama_exporter.tracker.runners import MAX_RESIDENT, Runners
+from ollama_exporter.tracker.saves import explains, has_saved, saver_among
 from ollama_exporter.tracker.trail import GAP, IMPOSSIBLE, POSSIBLE, Trail
 
 _MAX_UNKNOWN = 32
-_CELL_OVERHEAD = 32  # bytes for each token that a saved prompt has beside its cache
 
 
 class Trails:
@@ -106,15 +104,13 @@ class Trails:
         if not trail.runner:
             left = [s for s in trail.suspects if not (s and self._rules_out(s, event))]
             trail.suspects = {suspect: trail.suspects[suspect] for suspect in left}
-            if all(suspect and _cell_bytes(suspect) for suspect in left):
-                left = [suspect for suspect in left if suspect and _explains(suspect, trail.saves)] or left
-            if len(left) == 1 and left[0]:
-                self.identify(trail, left[0])
+            if runner := left[0] if len(left) == 1 else saver_among(left, trail.saves):
+                self.identify(trail, runner)
         return trail.current
 
     def _rules_out(self, runner: RunnerState, saved: PromptSaved) -> bool:
         """Only a model whose cache is the same for each token has a size to go by."""
-        return not _has_saved(runner, saved) and _explains(runner, self.of(runner).saves)
+        return not has_saved(runner, saved) and explains(runner, self.of(runner).saves)
 
     def asked(self, event: RunnerAsked) -> None:
         self._asked[event.weights] = max(self._asked[event.weights] + (-1 if event.done else 1), 0)
@@ -197,27 +193,3 @@ class Trails:
                 del other.suspects[trail.runner]
                 if len(other.suspects) == 1 and (runner := next(iter(other.suspects))):
                     self.identify(other, runner)
-
-
-def _cell_bytes(runner: RunnerState) -> float:
-    return _cache_bytes(runner) / runner.facts.n_ctx if runner.finished and runner.facts.n_ctx else 0
-
-
-@lru_cache(maxsize=64)
-def _cache_bytes(runner: RunnerState) -> int:
-    return sum(runner.frozen().cache.values())
-
-
-def _explains(runner: RunnerState, saves: Sequence[PromptSaved]) -> bool:
-    """At one length, a model with a sliding window can have the size of any other."""
-    lengths = [saved.tokens for saved in saves]
-    return (
-        bool(saves)
-        and max(lengths) > 1.2 * min(lengths)
-        and all(_has_saved(runner, saved) for saved in saves)
-    )
-
-
-def _has_saved(runner: RunnerState, saved: PromptSaved) -> bool:
-    """Whether the size is that of so many of its cells. The log rounds it to a KiB."""
-    return -KIB <= saved.size - saved.tokens * _cell_bytes(runner) <= saved.tokens * _CELL_OVERHEAD + 4 * KIB
