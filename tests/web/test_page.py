@@ -53,7 +53,7 @@ def text_of(browser, selector):
 def test_it_shows_models_findings_events_and_sources(browser, served):
     browser.get(served[0].url)
     assert "9,928 tokens at context 4,096. 16,384 would hold it" in text_of(browser, "#findings")
-    assert "PARAMETER num_ctx 16384" in text_of(browser, "#findings pre")
+    assert "PARAMETER num_ctx 16384" in text_of(browser, "#prescription pre")
     assert "cache 512 MiB" in text_of(browser, ".model")
     assert "9,928 tokens cut to 2,050" in text_of(browser, "#events")
     assert "file: ok" in text_of(browser, "#sources")

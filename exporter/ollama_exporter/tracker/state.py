@@ -96,6 +96,7 @@ class State:
         }
 
     def apply(self, source: str, log: str, decoded: Decoded, counted: bool) -> None:
+        self.hosting = decoded.hosting or self.hosting
         if decoded.uid is not None:
             self.victims.runs_as(decoded.uid)
         self.latest = self.logs.deliver(source, log, decoded, counted, self._apply_event)

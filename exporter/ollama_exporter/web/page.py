@@ -6,7 +6,8 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ollama_exporter import __version__
-from ollama_exporter.findings import blind_spots, examine
+from ollama_exporter.advice import wording
+from ollama_exporter.findings import blind_spots, diagnose
 from ollama_exporter.findings.finding import title, when
 from ollama_exporter.records.history import History
 from ollama_exporter.records.runner import Runner
@@ -100,10 +101,12 @@ def _card(model: Runner, snapshot: Snapshot) -> dict[str, object]:
 
 
 def render(snapshot: Snapshot, ollama_url: str, metrics_path: str) -> str:
-    findings = examine(snapshot)
+    findings, prescription = diagnose(snapshot)
     return _TEMPLATES.get_template("page.html").render(
         snapshot=snapshot,
         findings=findings,
+        prescription=prescription,
+        wording=wording,
         problems=[finding for finding in findings if finding.severity != "info"],
         unseen=blind_spots(snapshot),
         cards=[_card(model, snapshot) for model in snapshot.loaded],

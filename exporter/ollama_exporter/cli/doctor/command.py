@@ -11,7 +11,7 @@ from pathlib import Path
 from ollama_exporter.cli.doctor.document import document
 from ollama_exporter.collect.saved_logs import Progress, read_saved_logs
 from ollama_exporter.collect.target import Target
-from ollama_exporter.findings import blind_spots, examine
+from ollama_exporter.findings import blind_spots, diagnose
 from ollama_exporter.findings.doubts import doubts
 from ollama_exporter.records.errors import UserError
 from ollama_exporter.records.period import Period
@@ -40,16 +40,17 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
         tracker = monitor.tracker
         problems = []
     snapshot = tracker.snapshot(with_history=True)
-    findings, unseen = examine(snapshot), [*problems, *doubts(snapshot), *blind_spots(snapshot)]
+    findings, prescription = diagnose(snapshot)
+    unseen = [*problems, *doubts(snapshot), *blind_spots(snapshot)]
     named_log_failed = any(state.source == "file" and state.problem for state in snapshot.sources)
     is_trusted = not (problems or named_log_failed or doubts(snapshot))
 
     if arguments.json:
-        print(json.dumps(document(snapshot, findings, unseen), indent=2))
+        print(json.dumps(document(snapshot, findings, prescription, unseen), indent=2))
     else:
         from ollama_exporter.cli.doctor.report import print_report
 
-        print_report(snapshot, findings, unseen, target.endpoint.url, is_trusted)
+        print_report(snapshot, findings, prescription, unseen, target.endpoint.url, is_trusted)
     warnings = {finding.name for finding in findings if finding.severity != "info"}
     if (warnings == {"OllamaDown"} and not snapshot.visible.log) or not (is_trusted or warnings):
         return 2

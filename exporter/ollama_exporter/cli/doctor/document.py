@@ -3,15 +3,19 @@
 from datetime import datetime
 from typing import Any
 
+from ollama_exporter.cli.prescription import prescription_document
 from ollama_exporter.findings.finding import Finding
 from ollama_exporter.records import routes
 from ollama_exporter.records.names import UNKNOWN, is_name
+from ollama_exporter.records.prescription import Prescription
 from ollama_exporter.records.request import Loss
 from ollama_exporter.records.runner import Runner
 from ollama_exporter.records.snapshot import Count, Snapshot
 
 
-def document(snapshot: Snapshot, findings: list[Finding], unseen: list[str]) -> dict[str, Any]:
+def document(
+    snapshot: Snapshot, findings: list[Finding], prescription: Prescription, unseen: list[str]
+) -> dict[str, Any]:
     history = snapshot.history
 
     def total(*counts: Count | Loss) -> int:
@@ -73,6 +77,7 @@ def document(snapshot: Snapshot, findings: list[Finding], unseen: list[str]) -> 
             {"name": f.name, "severity": f.severity, "model": f.model, "evidence": f.evidence, "fix": f.fix}
             for f in findings
         ],
+        "prescription": prescription_document(prescription),
         "unseen": unseen,
     }
 

@@ -6,9 +6,17 @@ from typing import TypeVar
 from rich.console import Console
 from rich.table import Table
 
-from ollama_exporter.cli.terminal import console, print_commands, table, text
+from ollama_exporter.cli.terminal import (
+    console,
+    print_fix,
+    print_paragraph,
+    print_prescription,
+    table,
+    text,
+)
 from ollama_exporter.findings.finding import Finding, title
 from ollama_exporter.records.names import UNKNOWN
+from ollama_exporter.records.prescription import Prescription
 from ollama_exporter.records.request import Traffic
 from ollama_exporter.records.runner import Runner
 from ollama_exporter.records.snapshot import Snapshot
@@ -21,7 +29,12 @@ _STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"
 
 
 def print_report(
-    snapshot: Snapshot, findings: Sequence[Finding], unseen: Sequence[str], url: str, is_trusted: bool
+    snapshot: Snapshot,
+    findings: Sequence[Finding],
+    prescription: Prescription,
+    unseen: Sequence[str],
+    url: str,
+    is_trusted: bool,
 ) -> None:
     output = console()
     heading = f"Ollama {snapshot.server.version or ''}".strip()
@@ -54,10 +67,11 @@ def print_report(
     if snapshot.history.traffic and snapshot.visible.prompts:
         output.print("\nWhat the traffic needs", style="bold")
         for model, traffic in sorted(snapshot.history.traffic.items()):
-            _paragraph(output, _needs(snapshot, model, traffic))
+            print_paragraph(output, _needs(snapshot, model, traffic))
 
     for finding in findings:
-        _print_finding(output, finding)
+        _print_finding(output, finding, prescription)
+    print_prescription(output, prescription)
     if all(finding.severity == "info" for finding in findings):
         if is_trusted and snapshot.visible.log:
             output.print("\nNo problem in what could be seen.", style="bold green")
@@ -66,22 +80,14 @@ def print_report(
     if unseen:
         output.print("\nNot seen", style="bold")
         for spot in unseen:
-            _paragraph(output, spot)
+            print_paragraph(output, spot)
 
 
-def _print_finding(output: Console, finding: Finding) -> None:
+def _print_finding(output: Console, finding: Finding, prescription: Prescription) -> None:
     output.print()
     output.print(text(f"{finding.severity.upper()} {finding.name}", _STYLES[finding.severity]))
-    _paragraph(output, finding.evidence)
-    _paragraph(output, f"Fix: {finding.change.advice}")
-    print_commands(output, finding.change.commands)
-
-
-def _paragraph(output: Console, words: str) -> None:
-    # A pipe gets each on one line, for grep.
-    lines = text(words).wrap(output, output.width - 2) if output.is_terminal else [text(words)]
-    for line in lines:
-        output.print(f"  {line.plain.rstrip()}", soft_wrap=True)
+    print_paragraph(output, finding.evidence)
+    print_fix(output, finding.change, prescription)
 
 
 def _needs(snapshot: Snapshot, model: str, traffic: Traffic) -> str:
