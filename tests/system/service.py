@@ -1,6 +1,7 @@
 """What an operator does in the guest."""
 
 import hashlib
+import json
 
 from tests.packaging.package import NAME
 from tests.support.ollama import gguf
@@ -22,6 +23,7 @@ def install(guest, package):
 
 def configure_ollama(guest, *settings, swap=False):
     guest.write("/etc/systemd/system/ollama.service.d/test.conf", "\n".join(["[Service]", *settings, ""]))
+    guest.run("rm -f /etc/systemd/system/ollama.service.d/zz-*.conf")  # from a prescription
     guest.run("systemctl daemon-reload; systemctl stop ollama; swapoff -a")
     if swap:
         guest.run("mkswap -q /dev/vdb; swapon /dev/vdb")
@@ -51,10 +53,33 @@ def generate(guest, model, cache_mib, prompt="hi", port=11434):
     return '"done":true' in reply
 
 
+def doctor(guest, since):
+    return json.loads(guest.run(f"ollama-exporter doctor --json --since=@{since}", check=False))
+
+
+def follow_prescription(guest, since, findings):
+    """Does exactly what doctor offers, and returns the num_ctx that it tells the clients to send."""
+    report, options = doctor(guest, since), {}
+    print(report["findings"], report["prescription"])
+    cures = {name for action in report["prescription"]["actions"] for name in action["cures"]}
+    assert not cures.isdisjoint(findings)
+    for action in report["prescription"]["actions"]:
+        if action["where"] == "client":
+            options |= json.loads(f"{{{action['commands']}}}")["options"]
+        else:
+            guest.run(f'sudo() {{ "$@"; }}\n{action["commands"]}')
+    guest.wait_for_ollama()
+    return options["num_ctx"]
+
+
+def clock(guest):
+    return float(guest.run("date +%s.%N"))
+
+
 def next_poll(guest, port=11480):
     """A scrape from a poll that began after this call."""
     for _ in range(2):
-        now = float(guest.run("date +%s.%N"))
+        now = clock(guest)
         eventually(
             lambda now=now: guest.scrape(port).value("exporter_last_poll_timestamp_seconds") > now, timeout=90
         )

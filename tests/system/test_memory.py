@@ -8,7 +8,17 @@ import pytest
 from tests.packaging.package import NAME
 from tests.support.programs import eventually
 from tests.system.guest import MEMORY_MIB
-from tests.system.service import configure_ollama, create_model, firing, generate, next_poll
+from tests.system.service import (
+    TOKENS_PER_MIB,
+    clock,
+    configure_ollama,
+    create_model,
+    doctor,
+    firing,
+    follow_prescription,
+    generate,
+    next_poll,
+)
 
 LIMITED = ("MemoryMax=300M",)
 # Ollama counts free swap as available, so it accepts a context that the host cannot hold.
@@ -34,6 +44,17 @@ def assert_stayed_responsive(prometheus):
     assert max(later - earlier for earlier, later in itertools.pairwise(moments)) < 10
 
 
+def assert_cured(guest, model, since, *findings):
+    """The same request, changed only as the prescription says, is answered and leaves nothing wrong."""
+    num_ctx = follow_prescription(guest, since, findings)
+    again, before = clock(guest), kernel_kills(guest)
+    assert generate(guest, model, num_ctx // TOKENS_PER_MIB)
+    report = doctor(guest, again)
+    assert [finding for finding in report["findings"] if finding["severity"] != "info"] == []
+    assert [(each["model"], each["context"]) for each in report["models"]] == [(model, num_ctx)]
+    assert kernel_kills(guest) == before
+
+
 def kills_since(before, after):
     changes = {
         (s.labels["victim"], s.labels["killer"]): s.value - before.value("oom_kills_total", **s.labels)
@@ -45,12 +66,13 @@ def kills_since(before, after):
 @pytest.mark.parametrize(
     ("killer", "settings", "cache_mib"), [("cgroup", LIMITED, 384), ("kernel", UNSWAPPABLE, MEMORY_MIB + 256)]
 )
-def test_a_context_that_is_too_large_gives_one_kill_and_an_alert(
+def test_a_context_that_is_too_large_gives_one_kill_an_alert_and_a_cure(
     guest, prometheus, killer, settings, cache_mib
 ):
     model = create_model(guest, f"too-large-{killer}")
     configure_ollama(guest, *settings, swap=killer == "kernel")
     before, exporter = next_poll(guest), guest.show(NAME, "InvocationID")
+    began = clock(guest)
 
     get_killed(guest, model, cache_mib)
 
@@ -59,11 +81,13 @@ def test_a_context_that_is_too_large_gives_one_kill_and_an_alert(
     assert kills_since(before, next_poll(guest)) == {("ollama", killer): 1}
     assert guest.show(NAME, "InvocationID") == exporter
     assert_stayed_responsive(prometheus)
+    assert_cured(guest, model, began, "OllamaOOMKilled")
 
 
-def test_a_cache_in_swap_is_measured_and_alerted(guest, prometheus):
+def test_a_cache_in_swap_is_measured_alerted_and_cured(guest, prometheus):
     model = create_model(guest, "swapped")
     configure_ollama(guest, swap=True)
+    began = clock(guest)
     assert generate(guest, model, MEMORY_MIB + 256)
 
     def swap_of(process):
@@ -80,6 +104,7 @@ def test_a_cache_in_swap_is_measured_and_alerted(guest, prometheus):
     assert swap_of(exporter) == 0
     assert int(guest.run(f"awk '/^VmLck/ {{print $2}}' /proc/{exporter}/status")) > 0
     assert_stayed_responsive(prometheus)
+    assert_cured(guest, model, began, "OllamaRunnerSwapping", "OllamaRunnerThrashing")
 
 
 def test_a_kill_while_the_exporter_is_stopped_is_alerted_and_never_counted_twice(guest, prometheus):

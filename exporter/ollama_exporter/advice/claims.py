@@ -72,8 +72,14 @@ def gather(snapshot: Snapshot, models: Sequence[Served], needs: Iterable[SizeNee
         if need.model and not _is_the_servers(snapshot, models, need, found)
         for model in found
     }
+    short = {
+        m for need, found in subjects.items() if isinstance(need, LessMemory) and need.model for m in found
+    }
     for need, found in subjects.items():
         context = _context_of(need)
+        if not need.model and isinstance(need, MoreContext):
+            # A model that is short of memory is not raised on a guess.
+            found = [model for model in found if model not in short] or found
         if _is_the_servers(snapshot, models, need, found) and not (found and apart.issuperset(found)):
             shared.needs.append(need)
             shared.now = shared.now or context or 0

@@ -233,8 +233,12 @@ def _largest(ledger: Ledger, so_far: Settlement, claim: Claim, choices: Sequence
 
 def _smallest(claim: Claim) -> int:
     if claim.strained or (claim.unites and claim.now >= claim.below):
-        return int(min(_SMALLEST, claim.want, claim.now // 2, claim.below // 2)) or claim.now
+        return int(min(_SMALLEST, claim.want, _rounded(claim.now // 4), claim.below // 2)) or claim.now
     return min(claim.now, claim.want)
+
+
+def _rounded(context: int) -> int:
+    return max(context - context % step(context), min(context, step(0)))
 
 
 def _choices(ledger: Ledger, claim: Claim, tuning: Tuning, most: int) -> list[int]:
@@ -251,7 +255,8 @@ def _choices(ledger: Ledger, claim: Claim, tuning: Tuning, most: int) -> list[in
     if claim.doubling:
         sizes = {1 << power for power in range(top.bit_length())}
     else:
-        sizes = {*range(step(top), top + 1, step(top)), *([most] if most <= limit else [])}
+        small = range(step(0), min(top, _SMALLEST), step(0))
+        sizes = {*small, *range(step(top), top + 1, step(top)), *([most] if most <= limit else [])}
     stays = not (claim.disproved and not lighter) and not (claim.unites and claim.now >= claim.below)
     return sorted(sizes - {claim.now} | ({claim.now} if stays and claim.now <= most else set()))
 
