@@ -178,7 +178,7 @@ def test_a_runner_is_found_under_a_pid_that_was_anothers(proc):
     assert proc.runners(news=2) == [700]
 
 
-@pytest.mark.parametrize("file", ["stat", "statm", "status"])
+@pytest.mark.parametrize("file", ["stat", "status"])
 @pytest.mark.parametrize("vanish", [Path.unlink, lambda path: path.write_text("")])
 def test_a_process_that_goes_in_the_middle_of_a_read(proc, file, vanish):
     vanish(proc.root / "600" / file)

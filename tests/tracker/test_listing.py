@@ -214,6 +214,19 @@ def test_mlx_is_its_own_runner_under_whichever_name_loaded_it(host, fake, flag):
         host.end(pid)
 
 
+@pytest.mark.parametrize("polled_first", [True, False])
+def test_an_mlx_prompt_fills_the_trained_length_and_not_the_advisory_context(host, fake, polled_first):
+    fake.install_mlx(M)
+    fake.load(M, 8192)
+    host.log(go("starting mlx runner subprocess", f"model={M} port=1"), go("mlx runner is ready", "port=1"))
+    host.look(int(polled_first), processes=False)
+    host.log(go("cache miss", "total=8192 matched=0 cached=0 left=8192"))
+    scrape = host.look(2, processes=False)
+    assert scrape.value("prompt_tokens_total", model=M) == 8192
+    assert scrape.value("context_fill_ratio_sum", model=M) == 8192 / 131072
+    assert not host.findings("OllamaContextNearlyFull")
+
+
 def test_an_mlx_model_that_is_refused_lacked_gpu_memory(host):
     error = "model requires 27.1 GiB but only 23.0 GiB are available (after 457.0 MiB overhead)"
     host.log(go("Load failed", f'model="" error="{error}"'))

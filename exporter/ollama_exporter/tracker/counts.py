@@ -24,6 +24,7 @@ class RequestCounts:
     def __init__(self, tallies: Tallies, runners: Runners, proxied: Proxied, remembered: int) -> None:
         self._tallies, self._runners, self._proxied = tallies, runners, proxied
         self._cuts: deque[OpenRequest] = deque(maxlen=remembered)
+        self._unsized: deque[tuple[OpenRequest, RunnerState]] = deque(maxlen=remembered)
         self._context_change: RunnerState | None = None
         self.clients = Clients()
         self.log_shows_drops = False
@@ -61,18 +62,27 @@ class RequestCounts:
     def add(self, ended: OpenRequest) -> None:
         def count(runner: RunnerState | None) -> None:
             tally, request = self._tally(ended, runner), ended.request
-            # MLX's context is only advice. It takes prompts up to the trained length.
-            size = (
-                runner.facts.trained_context
-                if runner and runner.facts.engine is Engine.MLX
-                else request.context
-            )
+            size = request.context
+            if runner and runner.facts.engine is Engine.MLX:
+                # Its context is only advice. It takes prompts up to the trained length, which a poll gives.
+                size = runner.facts.trained_context
+                if not size and ended.at.counted:
+                    self._unsized.append((ended, runner))
             fills = request.kept and size and not ended.refused and not request.embedding
             tally.add(request, ended.at.counted, (request.kept or 0) / (size or 1) if fills else None)
 
         if ended.at.listed:
             ended.trail.count(count)
             self.await_client(ended)
+
+    def add_late_fills(self) -> None:
+        """Those of MLX requests that came before the first poll to list their runner."""
+        for _ in range(len(self._unsized)):
+            ended, runner = waiting = self._unsized.popleft()
+            if size := runner.facts.trained_context:
+                self._tally(ended, runner).add_fill((ended.request.kept or 0) / size)
+            else:
+                self._unsized.append(waiting)
 
     def await_client(self, ended: OpenRequest) -> None:
         request = ended.request

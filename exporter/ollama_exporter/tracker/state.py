@@ -111,6 +111,7 @@ class State:
         self.listing.observe(
             self.seen, bool(self.logs.replaying), self.logs.show_ollama(self.seen), self.latest
         )
+        self.counts.add_late_fills()
         if self.proxied.is_on:
             server = self.describe_server()
             self.proxied.observe(self.seen, server, self.listing.current, self.visible(server).prompts)

@@ -59,6 +59,9 @@ class Tally:
             self._most = max(self._most, needed)
             self._unmeasured += request.is_unmeasured
 
+    def add_fill(self, fill: float) -> None:
+        self._fill.add(fill)
+
     def lose(
         self, loss: Loss, when: float | None, counted: bool, sent: int | None, limit: int | None
     ) -> None:
