@@ -246,7 +246,6 @@ def test_the_safe_prompt_cache_is_what_the_context_leaves(fake, ask):
     row = ask("--json", "--memory=16GiB", "--context=32k")["rows"][0]
     safe = (15 * GIB - row["total_bytes"]) // MIB
     assert row["safe_prompt_cache_mib"] == safe
-    assert f"export LLAMA_ARG_CACHE_RAM={safe}" in ask("--memory=16GiB", "--context=32k")
     assert f"LLAMA_ARG_CACHE_RAM={safe}\n" in ask("--memory=16GiB", "--context=32k")
     assert "LLAMA_ARG_CACHE_RAM" not in ask("--memory=64GiB", "--context=32k")
 

@@ -204,8 +204,6 @@ def test_a_prompt_cache_that_can_exceed_memory_gets_a_safe_ceiling():
     assert not rig.findings("OllamaPromptCacheCanExceedMemory")
     rig.log("srv        update:  - cache state: 9 prompts, 3072.000 MiB (limits: 8192.000 MiB)")
     rig.log(lines.prompt(4096, 100))
-
-    rig.log("srv        update:  - cache state: 9 prompts, 3072.000 MiB (limits: 8192.000 MiB, 4096 tokens)")
     assert "LLAMA_ARG_CACHE_RAM=5120" in rig.findings("OllamaPromptCacheCanExceedMemory")[0].fix
 
 

@@ -142,7 +142,7 @@ class Tracker:
         """Whether something waits for another poll."""
         with self._locked() as state:
             waiting = state.listing.needs_search or state.listing.doubts_a_runner or state.kills.waiting
-            in_doubt = any(trail.waiting or trail.doubt for trail in state.requests.trails.unknown)
+            in_doubt = any(trail.doubt for trail in state.requests.trails.unknown)
             return bool(waiting or in_doubt or state.crashes.waiting) and not state.logs.replaying
 
     def hints(self) -> Hints:

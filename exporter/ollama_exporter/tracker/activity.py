@@ -22,6 +22,7 @@ class Doubt:
     since: float
     until: float
     tokens: int | None
+    ended: bool = False  # The runner has logged its end, and no other task since.
     read: float = field(default_factory=time.monotonic)
     polls: int = 0
     durations: list[float] = field(default_factory=list)  # of the answered requests that may be this one
@@ -61,28 +62,31 @@ class Activity:
             if not doubt.durations or now - seconds < doubt.until:
                 doubt.durations.append(seconds)
 
-    def judge(
-        self, doubt: Doubt, suspects: Collection[RunnerState | None]
-    ) -> tuple[RunnerState | None, bool]:
-        """After a poll: the runner if it is known, and whether another poll could tell."""
+    def judge(self, doubt: Doubt, suspects: Collection[RunnerState | None]) -> tuple[list[RunnerState], bool]:
+        """After a poll: the runners that it may have been, if that is known, and whether to poll again."""
         doubt.polls += 1
         states = {runner: self._seen[runner] for runner in suspects if runner in self._seen}
         if len(states) < len(suspects) or not self._first_poll < doubt.since > self._last_poll - _PATIENCE:
-            return None, False  # The polls did not see all that happened.
+            return [], False  # The polls did not see all that happened.
         idled = {r: [span for span in state.idled if span[1] > doubt.since] for r, state in states.items()}
+        if doubt.ended and doubt.polls > 1 and any(idled.values()):
+            return [runner for runner in states if idled[runner]], False
         active = [runner for runner, state in states.items() if idled[runner] or state.busy]
         sees_cpu = all(state.cpu is not None for state in states.values())
         # One that is still at work may be the one, and only its CPU time would show that it is.
         at_work = any(state.busy and not idled[runner] for runner, state in states.items())
         if sees_cpu and len(active) == 1 and (not at_work or doubt.polls > 1):
-            return active[0], False
+            return active, False
+        if doubt.since < doubt.until:
+            return active if sees_cpu and doubt.polls > 1 else [], doubt.polls < 2
         hidden_work = not sees_cpu and self._overlapping and not all(idled.values())
         if at_work or hidden_work or doubt.polls < 2 or not doubt.durations:
-            return None, True
+            return [], True
         if len(doubt.durations) == 1:
+            # It was the only request at that moment, and had begun by then.
             end = doubt.until + doubt.durations[0] + _PRECISION
             active = [runner for runner in active if any(span[0] < end for span in idled[runner])]
-        return active[0] if len(active) == 1 else None, False
+        return active, False
 
 
 def _idle_between(expires: float, earlier: float, later: float) -> tuple[float, float]:

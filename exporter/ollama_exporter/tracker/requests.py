@@ -207,7 +207,7 @@ class Requests:
             self._embedding_began(began)
         else:
             self._prompt_began(began)
-        self._doubt(began)
+        self._doubt(began, at.time)
         if not event.task:
             self._counts.add(began)
             return
@@ -336,6 +336,7 @@ class Requests:
             self._lose(running, Loss.REPLY_STOPPED, at)
         self._finish(running, event.tokens)
         trail = running.trail.current
+        self._doubt(running, at.time, ended=not trail.running)
         for runner in filter(None, [trail.runner] if trail.runner else trail.suspects):
             runner.last_answer = at.time
 
@@ -345,7 +346,7 @@ class Requests:
         began = OpenRequest(
             request, self.trails.for_line(lambda runner: runner.facts.engine is Engine.MLX), at
         )
-        self._doubt(began)
+        self._doubt(began, at.time)
         self._counts.add(began)
 
     def _finish(self, running: OpenRequest, left: int | None) -> None:
@@ -386,11 +387,14 @@ class Requests:
     def _lose(self, running: OpenRequest, loss: Loss, at: When | None = None) -> None:
         self._counts.lose(running, loss, at or running.at)
         if not running.task:
-            self._doubt(running, dated=True)
+            self._doubt(running, running.at.time, exact=True)
 
-    def _doubt(self, running: OpenRequest, dated: bool = False) -> None:
-        trail, at = running.trail.current, running.at
-        if not trail.runner and not trail.doubt and at.counted and at.time:
-            until = at.time if dated else time.time()
-            trail.doubt = Doubt(at.time if dated else at.time - _LOG_DELAY, until, running.request.kept)
-            self.doubts += 1
+    def _doubt(
+        self, running: OpenRequest, when: float | None, exact: bool = False, ended: bool = False
+    ) -> None:
+        """Has the polls look for the runner of a request. The newest of a trail tells the most."""
+        trail = running.trail.current
+        if not trail.runner and running.at.counted and when:
+            self.doubts += not trail.doubt
+            since, until = (when, when) if exact else (when - _LOG_DELAY, time.time())
+            trail.doubt = Doubt(since, until, running.request.kept, ended)

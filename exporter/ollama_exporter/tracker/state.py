@@ -48,6 +48,7 @@ from ollama_exporter.tracker.victims import Victims
 from ollama_exporter.tracker.when import When
 
 _EARLIER_SERVERS = 64
+_LONGEST_WAIT = 20.0  # seconds for which a count waits for its runner
 _LOGS_CUT_EMBEDDINGS = (0, 13, 3)
 
 
@@ -124,25 +125,27 @@ class State:
             return
         trails.incomplete &= not seen.api
         for trail in list(trails.unknown):
-            if not (doubt := trail.doubt):
-                trail.give_up()
-            elif doubt.read < seen.began:
+            if (doubt := trail.doubt) and doubt.read < seen.began:
                 weights = self.proxied.weights_behind(doubt)
-                named = [runner for runner in trail.suspects if runner and runner.facts.weights in weights]
-                runner, can_tell = (
-                    (named[0], False) if len(named) == 1 else self.activity.judge(doubt, trail.suspects)
-                )
-                if runner:
-                    trails.identify(trail, runner)
-                elif not can_tell:
-                    trail.give_up()
+                left = [runner for runner in trail.suspects if runner and runner.facts.weights in weights]
+                left, again = (left, False) if len(left) == 1 else self.activity.judge(doubt, trail.suspects)
+                trail.doubt = doubt if again else None
+                trails.narrow(trail, left)
+            # A trail's later tasks may yet show its runner.
+            overdue = seen.began - trail.waiting_since > (_LONGEST_WAIT if trail.last >= 0 else 0)
+            if trail.waiting and overdue and not (trail.doubt and trail.last < 0):
+                trail.give_up()
         self.requests.settle(everything=False)
 
     def is_silent(self, server: Server) -> bool:
         """Whether a version that logs each request has stopped doing so."""
         installed = self.seen.api.installed if self.seen and self.seen.api else ()
         logs_requests = server.version and versions.parse_version(server.version) >= versions.LLAMA_SERVER
-        return bool(logs_requests) and self.silence.is_silent(any(model.remote for model in installed))
+        return (
+            bool(logs_requests)
+            and self.logs.show_ollama(self.seen)
+            and self.silence.is_silent(any(model.remote for model in installed))
+        )
 
     def describe_server(self) -> Server:
         placed = (runner for runner in reversed(self.runners.history) if runner.gpu_ratio is not None)

@@ -5,6 +5,7 @@ tells the number of the next. A trail that fits several runners has suspects, an
 is left.
 """
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -76,6 +77,7 @@ class Trail:
         self.retries: list[OpenRequest] = []  # refused embeddings, which Ollama may send again
         self.chats = Chats()
         self.waiting: list[Counting] = []
+        self.waiting_since = 0.0  # on the monotonic clock
         self.doubt: Doubt | None = None
         self.merged_into: Trail | None = None
 
@@ -139,6 +141,8 @@ class Trail:
         if trail.runner:
             counting(trail.runner)
             return
+        if not trail.waiting:
+            trail.waiting_since = time.monotonic()
         trail.waiting.append(counting)
         if len(trail.waiting) > _MAX_WAITING or not any(trail.suspects):
             trail.give_up()
@@ -147,7 +151,7 @@ class Trail:
         """Two runners can serve one name, and then it does not matter which it was."""
         names = {suspect and suspect.name for suspect in self.suspects}
         runner = next(iter(self.suspects)) if len(names) == 1 and None not in names else None
-        waiting, self.waiting, self.doubt = self.waiting, [], None
+        waiting, self.waiting = self.waiting, []
         for counting in waiting:
             counting(runner)
 

@@ -1,7 +1,7 @@
 """Finds the runner behind a line about a request. `trail.py` says what there is to go by."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from ollama_exporter.records.events.requests import PromptBegan, PromptSaved, RunnerAsked, Task
 from ollama_exporter.tracker.contexts import has_slot
@@ -103,9 +103,8 @@ class Trails:
             trail.saves.append(event)
         if not trail.runner:
             left = [s for s in trail.suspects if not (s and self._rules_out(s, event))]
-            trail.suspects = {suspect: trail.suspects[suspect] for suspect in left}
-            if runner := left[0] if len(left) == 1 else saver_among(left, trail.saves):
-                self.identify(trail, runner)
+            saver = saver_among(left, trail.saves)
+            self.narrow(trail, [saver] if saver else left)
         return trail.current
 
     def _rules_out(self, runner: RunnerState, saved: PromptSaved) -> bool:
@@ -124,6 +123,13 @@ class Trails:
         history = self._runners.history
         if history and history[-1].finished:
             self._answered = history[-1]
+
+    def narrow(self, trail: Trail, left: Collection[RunnerState | None]) -> None:
+        """Evidence that rules out every suspect is at fault itself."""
+        if not trail.runner and left:
+            trail.suspects = {suspect: trail.suspects[suspect] for suspect in left}
+            if len(left) == 1 and (runner := next(iter(left))):
+                self.identify(trail, runner)
 
     def identify(self, trail: Trail, runner: RunnerState) -> None:
         if trail in self.unknown:
@@ -185,11 +191,10 @@ class Trails:
             own = self.of(suspect) if suspect else None
             if own and not own.running and own.next is not None:
                 trail.suspects[suspect] = own.breaks
-        if not trail.runner or not unbroken:
+        self.narrow(trail, [s for s in trail.suspects if not s or self.of(s).fit(task, False) != IMPOSSIBLE])
+        if trail.merged_into or not trail.runner or not unbroken:
             return
         # Its numbers have gone on as they should, so a task that began while it was idle was another's.
         for other in list(self.unknown):
             if other.suspects.get(trail.runner) == trail.breaks:
-                del other.suspects[trail.runner]
-                if len(other.suspects) == 1 and (runner := next(iter(other.suspects))):
-                    self.identify(other, runner)
+                self.narrow(other, [suspect for suspect in other.suspects if suspect is not trail.runner])
