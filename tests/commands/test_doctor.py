@@ -112,6 +112,7 @@ def test_a_healthy_log_exits_0_and_says_what_it_cannot_show():
         (b'time=2027-01-02T10:00:00Z level=INFO source=main.go:1 msg="another program"\n', "has no line of"),
         (b"[Wed Oct 11 14:32:52 2000] [error] client denied\n", "has no line of"),
         (lines.access("/orders").encode(), "has no line of"),
+        (lines.cut(4096, 9000)[:40].encode() + b">", "a pager or terminal cut the lines"),
         (bytes(range(256)) * 99, "has no line of"),
         (b"\x1f\x8bnot really", "damaged or incomplete gzip file"),
         (b"\xfd7zXZ\0", "use `xzcat FILE"),

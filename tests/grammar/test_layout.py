@@ -4,6 +4,8 @@ import re
 import textwrap
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ollama_exporter.grammar.decoder import Decoder
 from ollama_exporter.records.events.requests import Answered, PromptCut
@@ -12,6 +14,9 @@ from tests.support import lines
 
 PREFIXES = ["", "Jan 02 17:39:14 box ollama[7]: "]
 RECORDINGS = ["0.32.5-two-models", "0.24.0-requests"]
+SAMPLES = [
+    prefix + line for prefix in PREFIXES for line in (*lines.start(), *lines.load("a", 99), lines.access())
+]
 
 
 def read(log, step=10**6):
@@ -88,6 +93,38 @@ def test_a_cut_line_keeps_what_is_sure():
     ]
 
 
-def test_lines_that_end_in_a_tag_were_not_cut():
-    log = [lines.go("stopped", "error=<nil>"), "print_info: EOS token             = 2 <|im_end|>"]
+def test_lines_that_end_in_a_tag_or_in_dots_were_not_cut():
+    log = [
+        lines.go("discovering available GPUs..."),
+        lines.go("stopped", "error=<nil>"),
+        "print_info: EOS token             = 2 <|im_end|>",
+    ]
     assert read(log) == ([], 0)
+
+
+def test_what_powershell_makes_of_standard_error():
+    log = [*lines.start(OLLAMA_CONTEXT_LENGTH=8192), *lines.load("a", 8192), lines.cut(8192, 9000)]
+    complaint = [
+        "At line:1 char:1",
+        "+ ollama serve 2>&1 > server.log",
+        '    + CategoryInfo          : NotSpecified: (time=2027-01-02...LLEL:1]":String) [], RemoteException',
+        " ",
+    ]
+    first, *rest = (between_words(line, 119) for line in (f"ollama.exe : {log[0]}", *log[1:]))
+    assert read([*first, *complaint, *(piece for line in rest for piece in line)]) == (read(log)[0], 0)
+
+
+@pytest.mark.parametrize("dots", ["…", "..."])
+def test_lines_that_systemctl_status_shortened_in_the_middle(dots):
+    log = [PREFIXES[1] + line for line in lines.recording("0.32.5-requests").splitlines()[:400]]
+    true = set().union(*map(figures, read(log)[0]))
+    for width in range(100, 200, 3):
+        head, tail = width * 9 // 10 - len(dots), width - width * 9 // 10
+        events, cut = read([line[:head] + dots + line[-tail:] if len(line) > width else line for line in log])
+        assert set().union(*map(figures, events)) <= true, width
+        assert cut >= sum(len(line) > width for line in log), width
+
+
+@given(st.lists(st.tuples(st.sampled_from(SAMPLES), st.integers(0, 200), st.text('> "\\=:|9\n', max_size=3))))
+def test_damaged_lines_raise_no_error(damage):
+    read([line[:at] + text + line[at + len(text) :] for line, at, text in damage], step=3)

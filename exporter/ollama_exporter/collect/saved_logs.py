@@ -61,6 +61,8 @@ def read_saved_logs(paths: Sequence[Path], unit: str, tracker: Tracker, progress
             raise UserError(f"{path} has its newest lines first; save it without -r, or pass it through tac")
 
     if not any(decoder.saw_ollama or decoder.saw_kernel for decoder in read.values()):
+        if any(count.cut for count in tracker.snapshot().log_counts.values()):
+            raise trust.cut_too_short(next(iter(read)), unit)
         raise trust.nothing_in(next(iter(read)), unit)
     if not reaches_period:
         latest = max(decoder.latest for decoder in read.values())

@@ -20,6 +20,13 @@ def nothing_in(name: str, unit: str) -> SourceError:
     )
 
 
+def cut_too_short(name: str, unit: str) -> SourceError:
+    return SourceError(
+        f"a pager or terminal cut the lines of {name} before their messages",
+        f"save the log again with `journalctl -u {unit} --no-pager > FILE`",
+    )
+
+
 def access_only(name: str) -> SourceError:
     return SourceError(
         f"{name} has only Ollama's access lines, "

@@ -14,6 +14,7 @@ from ollama_exporter.records.logs import MAX_LINE
 _NARROWEST, _WIDEST = 40, 1000
 _MAX_PIECES = 200
 _PADDING = 14
+_WIDEST_TERMINAL = 400
 _QUOTED = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _MARK = re.compile(r"time=\d{4}-\d\d|\[GIN\] \d{4}/")
 _WHOLE = re.compile(
@@ -29,7 +30,7 @@ _STAMPED = re.compile(
 _FUNCTION = re.compile(FUNCTION)
 _ESCAPE = re.compile(r"\\.")
 _KEY = re.compile(r"[a-z_.]{3,40}=")
-_ELLIPSIS = re.compile(r"…|\.\.\.(?![\s\"])")
+_ELLIPSIS = re.compile(r'…|\.\.\.(?!"$|" \w+=)')
 
 
 class Layout:
@@ -76,7 +77,7 @@ class Layout:
                 if not prefixes.could_be_prefix(prefix, in_doubt=self._is_bare):
                     continue
                 self._prefixes.learn(prefix)
-            found.append((n, start, bool(_WHOLE.fullmatch(line, start))))
+            found.append((n, start, bool(_WHOLE.fullmatch(line, start)) and not _ellipsis(line)))
         return found
 
     def _begins_line(self, line: str) -> bool:
@@ -86,6 +87,8 @@ class Layout:
 
     def _measure_wrap(self, lines: list[str], own: list[tuple[int, int, bool]]) -> None:
         widest = max((len(lines[n]) for n, start, _ in own if lines[n][start] != "["), default=0)
+        if widest > 1.5 * self._wrap:  # The log is not wrapped from here on.
+            self._wrap, self._shortest_piece, self._keeps_spaces = 0, 0, False
         for n, start, whole in own:
             pieces = lines[n : n + 2]
             if len(pieces) < 2 or (whole and "=" not in pieces[1]) or not _is_full(*pieces, width=widest):
@@ -165,6 +168,13 @@ def _is_full(line: str, after: str, *, width: int) -> bool:
     return len(line) + 2 + len(after.lstrip().partition(" ")[0]) + line.count("µ") >= width
 
 
+def _ellipsis(line: str) -> re.Match[str] | None:
+    """`systemctl status` puts one at nine tenths of the terminal's width, and keeps the line's end."""
+    column = len(line) * 9 // 10
+    found = _ELLIPSIS.search(line, max(column - 4, 0))
+    return found if found and found.start() <= column + 1 and len(line) <= _WIDEST_TERMINAL else None
+
+
 def _has_pagers_mark(line: str) -> bool:
     closes_a_tag = line.rfind("<") > line.rfind(">", 0, -1)
     shape = None if closes_a_tag or not _NARROWEST <= len(line) <= _WIDEST else prefixes.SHAPE.search(line)
@@ -173,7 +183,7 @@ def _has_pagers_mark(line: str) -> bool:
 
 def _sure_part(line: str) -> str:
     """With `>` in place of the last word, so that no pattern takes a part of it for the whole."""
-    if (ellipsis := _ELLIPSIS.search(line, len(line) // 2)) and not line.endswith(">"):
+    if ellipsis := _ellipsis(line):
         line = line[: ellipsis.start()]
     line = line.removesuffix(">")
     if (mark := _MARK.search(line)) and mark[0].startswith("["):

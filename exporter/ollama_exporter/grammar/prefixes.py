@@ -20,6 +20,7 @@ _IN_A_MESSAGE = re.compile(
 _LABEL = re.compile(
     r"(?:[\w.@/:+\\\[\]()-]++ *+){1,4}(?:\| ?|(?<=\] )|(?<=:))"
     r"|(?:\S+ )?\w++[.-](?=\S*\d)\S++ (?:[\w:.+-]+ ){0,2}"
+    r"|\S++ : "  # PowerShell, before a program's first line on standard error
 )
 _PIECE = re.compile(r"(\d+(?!\w))|(\w*\d\w*)|( +(?=\S))|(\w+|.)", re.DOTALL)
 _NOT_A_NAME = re.compile(
