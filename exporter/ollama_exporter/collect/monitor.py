@@ -28,8 +28,9 @@ class Monitor:
             self._reads_system_logs = True
             self.feeds += system_feeds(self._target, self.poller)
 
-    def poll(self) -> None:
-        seen = self.poller.poll(self.tracker.hints())
+    def poll(self, search: bool = False) -> None:
+        hints = self.tracker.hints()
+        seen = self.poller.poll(hints._replace(search=search or hints.search))
         self._open_system_logs()
         foreign = (state for feed in self.feeds for state in feed.foreign_state(self._target.unit))
         self.tracker.observe(seen._replace(states=(*seen.states, *foreign)))
@@ -47,7 +48,8 @@ class Monitor:
         """Polls, reads the backlog of every log, and polls again as often as that calls for."""
         for feed in self.feeds:
             self.tracker.set_replaying(feed.name, True)
-        self.poll()
+        # Advice must allow for models that are not loaded: a kill unloads them, and a setting reaches them.
+        self.poll(search=True)
         repeats = Repeats()
         for feed in self.feeds:
             if len(self._target.log_files) > 1:
