@@ -35,6 +35,15 @@ def test_each_digest_is_shown_once_and_cloud_models_never(fake):
     assert shown(fake) == [{"model": "z:latest"}, {"model": "idle:latest"}]
 
 
+def test_a_model_that_is_created_anew_after_its_unload_is_shown_again(fake):
+    fake.load("a:latest", 4096)
+    api = Api(Client(parse_endpoint(fake.url)))
+    api.read()
+    fake.loaded.clear()
+    fake.install("a:latest", parameters="num_ctx 8192")
+    assert [info.num_ctx for info in api.read()[0].infos.values()] == [8192]
+
+
 def test_slow_shows_go_on_at_the_next_poll_and_leave_no_stale_listing(fake, monkeypatch):
     monkeypatch.setattr("ollama_exporter.sources.api.SHOW_BUDGET", 0.05)
     monkeypatch.setattr("ollama_exporter.sources.api.LISTING_AGE", 0.05)

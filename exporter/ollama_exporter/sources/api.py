@@ -50,6 +50,7 @@ class Api:
         self._tags: dict[str, list[Installed]] = {}  # by name. Up to 0.40.1 each child has a row.
         self._lists: dict[str, tuple[_Child, ...]] = {}  # by the digest of each child
         self._loaded: frozenset[str] = frozenset()
+        self._ever_loaded = False
         self._infos: dict[str, ModelInfo] = {}
         self._without_tensors: set[str] = set()  # digests
         self._failed: dict[str, tuple[int, SourceError | None]] = {}  # digest: when to ask again, and why
@@ -59,8 +60,8 @@ class Api:
     ) -> tuple[ApiReading, SourceError | None]:
         """The reading, and what is missing from it.
 
-        The installed models are asked about while any is loaded, since they may share its weights, or else
-        with `search`.
+        The installed models are asked about once any has been loaded, since they may share its weights or
+        its settings, or else with `search`.
         """
         self._polls += 1
         previously, loaded = self._loaded, self._read_loaded()
@@ -71,7 +72,8 @@ class Api:
             except SourceError as error:
                 problem = error
 
-        search, began = search or bool(loaded), time.monotonic()
+        self._ever_loaded |= bool(loaded)
+        search, began = search or self._ever_loaded, time.monotonic()
         local = [model for rows in self._tags.values() for model in rows if search and not model.remote]
         complete = self._ask_about([*loaded, *local])
         if time.monotonic() - began > LISTING_AGE:
