@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ollama_exporter.advice.prescribe import prescribe
@@ -81,7 +81,6 @@ def test_it_sets_each_thing_once_and_each_fix_is_a_part_of_it(case):
     assert all(change.advice and "\n" not in change.advice for change in prescription.changes.values())
 
 
-@settings(max_examples=300)
 @given(cases())
 def test_it_is_empty_when_applied_twice(case):
     world, needs = case

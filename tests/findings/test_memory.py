@@ -58,3 +58,24 @@ def test_a_listed_size_that_is_off_by_more_than_half(within, beyond, shown):
 def test_a_small_model_must_also_be_off_by_more_than_a_gibibyte():
     assert not misleading(2048, weights_mib=512)
     assert misleading(2049, weights_mib=512)
+
+
+def test_a_small_container_is_not_low_on_memory_while_idle():
+    rig = Rig()
+    rig.memory = rig.memory._replace(limit=600 * MIB, available=550 * MIB, limited_by_cgroup=True)
+    rig.poll({}, [])
+    assert not rig.findings("OllamaMemoryLow")
+
+
+def test_a_kill_names_the_checkpoints_that_filled_memory():
+    made = (
+        "slot create_check: id  0 | task 1 | created context checkpoint {} of 32 (pos_min = 0, pos_max = 9,"
+    )
+    checkpoints = [f"{made.format(n)} n_tokens = 10, size = 50.000 MiB)" for n in (1, 2, 3)]
+    began, *rest = lines.prompt(4096, 100)
+    rig = saved(
+        lines.start(), lines.load(MODEL, 4096), began, checkpoints, rest, lines.oom(600, "llama-server")
+    )
+    [finding] = rig.findings("OllamaOOMKilled")
+    assert "context checkpoints held 150 MiB" in finding.evidence
+    assert "LLAMA_ARG_CTX_CHECKPOINTS=2" in finding.fix and "num_ctx" not in finding.fix

@@ -38,8 +38,7 @@ class Claim:
     now: int
     shared: bool = False  # It is the server's context.
     batched: bool = False  # It is an embedder's batch, which the context follows.
-    needs: list[SizeNeed] = field(default_factory=list)
-    choosers: set[Place | None] = field(default_factory=set)
+    needs: dict[SizeNeed, Place | None] = field(default_factory=dict)  # with who chose the context of each
     least: int = 0  # holds the traffic
     want: int = 0  # leaves it room to grow
     own: int = 0  # What the model gives without num_ctx. Clients join it if it fits, so nothing is lowered.
@@ -48,6 +47,14 @@ class Claim:
     disproved: bool = False  # `now` failed, whatever its price says.
     proven: int = 0  # Ollama itself fell back to this context, and the model loaded.
     doubling: bool = False  # Only powers of two can be set.
+
+    @property
+    def choosers(self) -> set[Place | None]:
+        return set(self.needs.values())
+
+    @property
+    def identity(self) -> str | None:
+        return self.models[0].identity if self.models else next(iter(self.needs)).model
 
     @property
     def unites(self) -> bool:
@@ -63,7 +70,7 @@ def gather(snapshot: Snapshot, models: Sequence[Served], needs: Iterable[SizeNee
     own: dict[Served, Claim] = {}
     strangers: dict[tuple[str | None, int], Claim] = {}
     default = snapshot.server.default_context
-    shared = Claim([], default.tokens if default else 0, shared=True, choosers={Place.SERVER})
+    shared = Claim([], default.tokens if default else 0, shared=True)
     subjects = {need: _subjects(snapshot, models, need) for need in needs}
     # One model gets one context, so all its needs go to the same place.
     apart = {
@@ -81,7 +88,7 @@ def gather(snapshot: Snapshot, models: Sequence[Served], needs: Iterable[SizeNee
             # A model that is short of memory is not raised on a guess.
             found = [model for model in found if model not in short] or found
         if _is_the_servers(snapshot, models, need, found) and not (found and apart.issuperset(found)):
-            shared.needs.append(need)
+            shared.needs[need] = Place.SERVER
             shared.now = shared.now or context or 0
             # It could also have been a model that the server's context does not reach.
             found = [
@@ -91,11 +98,10 @@ def gather(snapshot: Snapshot, models: Sequence[Served], needs: Iterable[SizeNee
                 continue
         for model in found:
             claim = own.setdefault(model, Claim([model], model.context or context or 0))
-            claim.needs.append(need)
-            claim.choosers.add(chooser_of(snapshot, model.loads, context) if context else model.chooser)
+            claim.needs[need] = chooser_of(snapshot, model.loads, context) if context else model.chooser
         if not found and (context or isinstance(need, MoreBatch)):
-            stranger = Claim([], context or 0, choosers={None})
-            strangers.setdefault((need.model, stranger.now), stranger).needs.append(need)
+            stranger = Claim([], context or 0)
+            strangers.setdefault((need.model, stranger.now), stranger).needs[need] = None
 
     claims = [*own.values(), *strangers.values()]
     if shared.needs:
@@ -151,17 +157,23 @@ def _is_the_servers(
         reaches = reaches or (not default and not snapshot.infos and context in variables.BUILT_IN_DEFAULTS)
     elif default:
         defaults = (each.default_context for each in (server, *(each for _, each in snapshot.earlier)))
-        reaches = not context or any(each and each.tokens == context for each in defaults)
+        # With no context, only text that would have filled the server's can be put down to it.
+        filled = (_context_of(need) or math.inf) / NEARLY_FULL
+        reaches = any(
+            each.tokens == context if context else each.tokens <= filled for each in defaults if each
+        )
     else:
         unstated = not context and (_context_of(need) or 0) >= min(variables.BUILT_IN_DEFAULTS)
         reaches = unstated or context in variables.BUILT_IN_DEFAULTS
     others = [model for model in models if model not in found and model.chooser is Place.SERVER]
     alone = not others and len(snapshot.installed) <= sum(len(model.names) for model in found)
+    if need.model and found and found[0].embedding:
+        return False  # It may need a larger batch too.
     if need.model and found and found[0].names:
         was_set = default and default.source == "server" and snapshot.hosting.manager not in APPS
         return bool(reaches and was_set and alone and not isinstance(need, OneContext))
     if isinstance(need, MoreContext):
-        return reaches and not (need.model and found and found[0].embedding)
+        return reaches
     return bool(reaches and default and found and alone and not isinstance(need, OneContext))
 
 
@@ -178,7 +190,7 @@ def _share(snapshot: Snapshot, models: Sequence[Served], shared: Claim, claims: 
             isinstance(need, MoreContext) and holding(need.tokens, None)[1] <= most for need in claim.needs
         )
         if follows and covered and model and not model.embedding:
-            shared.needs += claim.needs
+            shared.needs |= claim.needs
         else:
             apart.append(claim)
     named = {need.model for need in shared.needs}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ollama_exporter.advice import variables
 from ollama_exporter.advice.claims import Claim, SizeNeed, holding, step
-from ollama_exporter.advice.commands import Commands
+from ollama_exporter.advice.commands import Commands, request_options
 from ollama_exporter.advice.settle import Ledger, Settlement
 from ollama_exporter.advice.wording import joined, subject
 from ollama_exporter.records.prescription import (
@@ -38,17 +38,27 @@ class Explanation:
         self._model = claim.models[0] if claim.models and not claim.shared else None
         self._on_gpu = any(model.room and model.room.on_gpu for model in claim.models)
 
+    def is_incurable(self, need: SizeNeed) -> bool:
+        """No context gives the memory that it asks for."""
+        overflows = bool(self._model and self._model.overflows and not self._claim.strained)
+        if isinstance(need, LessMemory) and need.on_gpu and overflows:
+            return True
+        return isinstance(need, LessMemory | GpuHeadroom) and self._claim in self._settled.hopeless
+
     def advice(self, need: SizeNeed) -> str:
-        sentences = [*self._tuning(), *self._resizing(need)]
+        sentences = [] if self.is_incurable(need) else [*self._tuning(), *self._resizing(need)]
         match need:
             case LessMemory() | GpuHeadroom():
                 sentences = [*self._on_shortage(need, bool(sentences)), *sentences]
                 if isinstance(need, LessMemory) and need.under_limit:
                     sentences.append(f"Or raise {Commands.of(self._snapshot).dialect.limit}.")
+                if isinstance(need, GpuHeadroom):
+                    sentences.append("Unloading other models from the GPU frees memory too.")
             case MoreContext() | MoreBatch():
                 sentences += self._on_growth(need, bool(sentences))
             case OneContext():
-                agree = f"Make every client send num_ctx {self._size} or none; /v1 clients cannot send any."
+                one = f"num_ctx {self._size}" if self._size < self._claim.below else "the same num_ctx"
+                agree = f"Make every client send {one} or none; /v1 clients cannot send any."
                 sentences = [agree, *sentences]
             case LessContext():
                 sentences = sentences or [f"Keep its context of {self._size:,}."]
@@ -84,10 +94,10 @@ class Explanation:
 
     def notes(self) -> Iterator[str]:
         claim = self._claim
-        name = "the server" if claim.shared else subject(self._model or claim.needs[0].model)
+        name = "the server" if claim.shared else subject(claim.identity)
         if claim not in self._settled.hopeless and self._size < claim.least and not claim.strained:
             yield f"The traffic of {name} needs {claim.least:,}, but {self._obstacle(claim.least)}."
-        if self._size == claim.now:
+        if self._size in (claim.now, claim.proven):
             return
         if not self._ledger.is_priced(claim):
             yield f"Whether {self._size:,} fits is not known for {name}."
@@ -130,7 +140,9 @@ class Explanation:
         names = list(dict.fromkeys(each.model or "" for each in sized if each.place is Place.MODELFILE))
         by_client = any(each.place is Place.CLIENT for each in sized)
         whom = joined(names) if len(names) > 1 else "the model"
-        gives = f"Give {whom} a {self._what} of {size:,}."
+        both = claim.batched and any(each.name == "num_ctx" for each in sized)
+        gives = f"Give {whom} a {'context and a ' * both}{self._what} of {size:,}."
+        chooser = claim.needs[need]
         if not sized:
             return
         if claim.shared:
@@ -139,15 +151,16 @@ class Explanation:
                 yield "Its present value was not seen; keep that if it is larger."
         elif isinstance(need, OneContext):
             yield gives if names else "Make that the num_ctx of its Modelfile too."
-        elif by_client and Place.CLIENT in claim.choosers:
+        elif by_client and chooser is Place.CLIENT:
             asker = self._snapshot.requester(self._model.runner) if self._model else "a request"
             yield f"This context came with {asker}, so set num_ctx to {size:,} in the client."
-        elif by_client and names:
+        elif by_client and names and chooser is None:
             yield gives
-            yield "It is not known who chose the old one; if a client sends num_ctx, change that too."
-        elif by_client:
+            yield "It is not known who chose the old one. A client that sends num_ctx must change too, to"
+            yield f"{request_options({'num_ctx': size})}."
+        elif not names:
             option = "num_batch" if claim.batched else "num_ctx"
-            known = claim.choosers == {Place.SERVER} or claim.batched
+            known = chooser is Place.SERVER or claim.batched
             lead = "" if known else "A request or a Modelfile chose this context, and it is not known which. "
             yield f"{lead}Set {option} to {size:,} in the model's Modelfile or in its requests."
         else:
@@ -167,7 +180,7 @@ class Explanation:
     def _on_shortage(self, need: LessMemory | GpuHeadroom, changes: bool) -> Iterator[str]:
         claim, size, model = self._claim, self._size, self._model
         memory = "GPU memory" if isinstance(need, GpuHeadroom) or need.on_gpu else "memory"
-        if claim in self._settled.hopeless or (model and model.overflows and not claim.strained):
+        if self.is_incurable(need):
             yield self._hopeless()
         elif size < claim.now and claim.strained:
             tuning, sizes, hopeless = self._settled

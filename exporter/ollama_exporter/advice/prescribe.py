@@ -15,6 +15,7 @@ from ollama_exporter.records.prescription import (
     Change,
     Command,
     FewerCheckpoints,
+    GpuHeadroom,
     LessMemory,
     MoreContext,
     MoreSlots,
@@ -136,7 +137,9 @@ def _prompt_cache_cap(
 
 def _part(snapshot: Snapshot, claim: Claim, need: SizeNeed, explanation: Explanation) -> Change:
     own = explanation.settings
-    if Place.CLIENT in claim.choosers and not isinstance(need, OneContext):
+    if explanation.is_incurable(need):
+        return Change(explanation.advice(need))
+    if claim.needs[need] is Place.CLIENT and not isinstance(need, OneContext):
         # The Modelfile only follows the client, and cures nothing by itself.
         commands = _commands(snapshot, [each for each in own if each.place is not Place.MODELFILE])
     else:
@@ -205,7 +208,7 @@ def _other(snapshot: Snapshot, need: Need, cap: int | None, made: Sequence[Setti
         case Step(advice, command, operand):
             lines = commands.spell(command, operand) if command else ""
             return Change(advice if lines else _as_sentence(advice), lines)
-        case MoreContext(model) | OneContext(model):
+        case MoreContext(model) | OneContext(model) | LessMemory(str(model)) | GpuHeadroom(str(model)):
             return Change("The context that applied is not known. See which would fit:", plan(model))
         case LessMemory(_, _, True):
             return Change(f"It is not known which model took the memory. Run fewer at once.{raise_limit}")

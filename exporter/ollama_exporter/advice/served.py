@@ -80,7 +80,8 @@ def chooser_of(snapshot: Snapshot, loads: Sequence[Runner], context: int | None)
         return None
     load = next((load for load in reversed(loads) if load.context == context), loads[-1])
     then = snapshot.server_at(load.started)
-    if load.facts.context_reduced:
+    # Ollama lowers only a context that nobody set.
+    if any(each.facts.context_reduced for each in loads[loads.index(load) :][:2]):
         return Place.SERVER
     if info := snapshot.infos.get(load.label):
         configured = configured_context(info, then)
@@ -123,6 +124,8 @@ def _served(snapshot: Snapshot, loads: Sequence[Runner]) -> Served:
     chooser = chooser_of(snapshot, loads, runner.context)
     names = {name: _own(snapshot, loads, name) for name in _names(snapshot, runner, loads)}
     own = names.get(runner.label) if names else _default(snapshot.server, runner)
+    if runner.facts.context_reduced and not own:
+        own = next((load.context for load in reversed(loads) if load.failure), None)
     follows = chooser in (Place.SERVER, Place.MODELFILE) or _created_since(snapshot, runner)
     if follows and (info := snapshot.infos.get(runner.label)):
         chooser = Place.MODELFILE if info.num_ctx else Place.SERVER

@@ -28,7 +28,7 @@ def for_claim(claim: Claim, size: int, server_changes: bool) -> list[Setting]:
     if claim.shared:
         return [] if size == claim.now else [on_server(variables.CONTEXT, size)]
     model = claim.models[0] if claim.models else None
-    resized = size != claim.now or claim.unites
+    resized = size != claim.now or (claim.unites and size < claim.below)
     names = list(_names_to_change(claim, model, size)) if model and resized else []
     if model and server_changes and not claim.batched:
         names += [name for name in model.following if name not in names]
@@ -39,7 +39,7 @@ def for_claim(claim: Claim, size: int, server_changes: bool) -> list[Setting]:
     sent = claim.unites or (not claim.choosers.isdisjoint((Place.CLIENT, None)) and "num_ctx" in options)
     nameless = not (model and model.names)
     if resized and (nameless or (sent and (names or size != claim.now))):
-        places.append((Place.CLIENT, model.identity if model else claim.needs[0].model))
+        places.append((Place.CLIENT, claim.identity))
     return [Setting(place, name, key, value) for place, name in places for key, value in options.items()]
 
 

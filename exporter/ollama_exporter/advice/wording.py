@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 
 from ollama_exporter.advice import variables
 from ollama_exporter.advice.commands import Commands, request_options
-from ollama_exporter.advice.served import Served
 from ollama_exporter.records.hosting import APPS, Manager
 from ollama_exporter.records.names import is_name
 from ollama_exporter.records.prescription import Action, Change, Command, Place, Prescription, Setting
@@ -61,8 +60,7 @@ def joined(words: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
-def subject(model: Served | str | None) -> str:
-    name = model.identity if isinstance(model, Served) else model
+def subject(name: str | None) -> str:
     if not name:
         return "the unidentified model"
     return name if is_name(name) else f"the model with weights {name[:19]}"
