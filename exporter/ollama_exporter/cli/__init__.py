@@ -118,7 +118,7 @@ _COMMANDS = {
         "[LOG...] ",
         _add_doctor_flags,
     ),
-    "plan": ("show what each context would cost a model, without loading it", "MODEL ", add_plan_flags),
+    "plan": ("show what fits, and at which context, without loading anything", "[MODEL...] ", add_plan_flags),
     "probe": ("load a model, and measure its context, memory and speed", "MODEL ", add_probe_flags),
 }
 
