@@ -60,6 +60,7 @@ def run(home, results):
     with fake_ollama() as fake:
         fake.load(MODEL, 4096)
         with exporter(home, "--ollama.url", fake.url, "--logs.file", file) as daemon:
+            text = lines.text(mostly_access(LINES))  # Only lines dated after the start count.
             counted = lambda: daemon.scrape().value("api_requests_total")  # noqa: E731
             add(
                 "lines from a file",

@@ -46,9 +46,9 @@ def test_a_soak_of_ten_thousand_models_and_a_million_lines(fake, tmp_path):
     log, per_round, rounds, requests = tmp_path / "server.log", 100, 100, 90
     lines.append(log, lines.start())
     footprints = []
-    chatter = [lines.access(took=f"{n}.5ms") for n in range(requests)]
     with exporter(tmp_path, "--ollama.url", fake.url, "--logs.file", log, *QUICK) as daemon:
         daemon.wait_for("server_default_context_tokens", 4096)
+        chatter = [lines.access(took=f"{n}.5ms") for n in range(requests)]
         for number in range(rounds):
             names = [f"model-{number}-{n}:latest" for n in range(per_round)]
             fake.loaded, fake.installed, fake.calls = {}, {}, []
