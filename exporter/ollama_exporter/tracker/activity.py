@@ -69,7 +69,7 @@ class Activity:
         if len(states) < len(suspects) or not self._first_poll < doubt.since > self._last_poll - _PATIENCE:
             return [], False  # The polls did not see all that happened.
         idled = {r: [span for span in state.idled if span[1] > doubt.since] for r, state in states.items()}
-        if doubt.ended and doubt.polls > 1 and any(idled.values()):
+        if doubt.ended and doubt.polls > 1 and not self._overlapping and any(idled.values()):
             return [runner for runner in states if idled[runner]], False
         active = [runner for runner, state in states.items() if idled[runner] or state.busy]
         sees_cpu = all(state.cpu is not None for state in states.values())
