@@ -9,7 +9,7 @@ import pytest
 
 from ollama_exporter import cli
 from ollama_exporter.cli.plan import command as plan_command
-from ollama_exporter.cli.plan.inputs import _settings_of_runners
+from ollama_exporter.cli.plan.machine import settings_of_runners
 from ollama_exporter.grammar.command import parse_command
 from ollama_exporter.records.events.startup import ServerSettings
 from ollama_exporter.records.units import GIB, MIB
@@ -336,7 +336,7 @@ def test_settings_come_from_the_latest_run_in_the_journal(ask, tmp_path, monkeyp
 )
 def test_a_runners_command_line_shows_settings(command, expected):
     model = type("Loaded", (), {"facts": parse_command(command.split())})
-    assert _settings_of_runners([model]) == expected
+    assert settings_of_runners([model]) == expected
 
 
 def test_an_unsizable_model_gets_a_reason_and_no_number(fake, ask):

@@ -49,3 +49,4 @@ class Model:
     host_weights: int = 0  # embedding tables that no GPU gets, from the list of tensors
     host_elements: int = 0  # the same without that list, as a count of parameters
     parameters: int = 0
+    scheduler_cell: int = 0  # bytes for each token in the rough estimate by which Ollama evicts

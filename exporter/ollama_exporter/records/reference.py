@@ -10,7 +10,8 @@ OLLAMA_REGISTRY = "https://registry.ollama.ai"
 _PART = r"\w[\w.-]{0,79}"
 _HOST = r"(?:\w[\w.-]{0,252}|\[[0-9a-f:]{2,39}\])(?::\d{1,5})?"
 _NAME = re.compile(
-    rf"(?:(?:(?:(https?)://)?({_HOST})/)?(\w[\w-]{{0,79}})/)?({_PART})(?::({_PART}))?", re.ASCII | re.IGNORECASE
+    rf"(?:(?:(?:(https?)://)?({_HOST})/)?(\w[\w-]{{0,79}})/)?({_PART})(?::({_PART}))?",
+    re.ASCII | re.IGNORECASE,
 )
 
 

@@ -35,6 +35,7 @@ def read_model(
         engine_accepts=not projector and _engine_accepts(meta, rules),
         head_lengths=(_head_length(meta, "key"), _head_length(meta, "value")),
         decision="decision.type" in meta,
+        scheduler_cell=_scheduler_cell(meta),
         host_weights=host_tables(sizes),
         host_elements=graph.vocabulary
         * meta.hint("block_count")
@@ -64,6 +65,14 @@ def _engine_accepts(meta: Metadata, rules: Rules) -> bool:
 def _head_length(meta: Metadata, part: str) -> int:
     heads = meta.hint("attention.head_count")
     return meta.hint(f"attention.{part}_length") or (heads and meta.hint("embedding_length") // heads)
+
+
+def _scheduler_cell(meta: Metadata) -> int:
+    """It takes the fewest KV heads of any layer, and ignores a stated head length."""
+    stated = meta.raw("attention.head_count_kv")
+    fewest = min((whole(each) or 0 for each in (stated if isinstance(stated, list) else [stated])), default=0)
+    heads = meta.hint("attention.head_count") if "attention.head_count" in meta else 1
+    return 4 * meta.hint("block_count") * (fewest or 1) * (heads and meta.hint("embedding_length") // heads)
 
 
 def _graph(meta: Metadata, rules: Rules, vocabulary: int) -> Graph:

@@ -3,24 +3,11 @@
 import math
 from collections.abc import Mapping
 
+from ollama_exporter.records.tensor_types import TENSOR_TYPES
 from ollama_exporter.sizing.metadata import Metadata, whole
 
-# Bits for each element. Any other type counts as the smallest here, which errs towards needing the GPU.
-_BITS = {
-    "F32": 32,
-    "F16": 16,
-    "BF16": 16,
-    "Q8_0": 8.5,
-    "Q6_K": 6.5625,
-    "Q5_1": 6,
-    "Q5_0": 5.5,
-    "Q5_K": 5.5,
-    "Q4_1": 5,
-    "Q4_0": 4.5,
-    "Q4_K": 4.5,
-    "Q3_K": 3.4375,
-    "Q2_K": 2.625,
-}
+_TYPES = {kind.name: kind for kind in TENSOR_TYPES.values()}
+_SMALLEST = _TYPES["IQ1_S"]  # An unknown type counts as this, which errs towards needing the GPU.
 _MOST_DIMENSIONS = 4
 
 
@@ -31,7 +18,7 @@ def tensor_sizes(tensors: object) -> dict[str, int]:
         match tensor:
             case {"name": str(name), "type": str(kind), "shape": list(shape)}:
                 elements = math.prod(whole(length) or 0 for length in shape[:_MOST_DIMENSIONS])
-                sizes[name] = int(elements * _BITS.get(kind, _BITS["Q2_K"]) / 8)
+                sizes[name] = _TYPES.get(kind, _SMALLEST).size(elements)
     return sizes
 
 

@@ -107,7 +107,7 @@ class _Reader:
         return list(struct.unpack(f"<{count}{code}", self._take(count * struct.calcsize(code))))
 
     def _skip_strings(self, count: int) -> None:
-        """Each has its length before it, so a vocabulary cannot be jumped over. Most of the time goes here."""
+        """Each has its length before it, so a vocabulary must be walked. Most of the time goes here."""
         self._strings += count
         if self._strings > MAX_STRINGS:
             raise self._damaged(f"it claims {self._strings:,} strings, and {MAX_STRINGS:,} are the most read")

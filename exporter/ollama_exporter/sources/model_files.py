@@ -62,7 +62,9 @@ def model_of(shards: Sequence[Header], name: str, projector: bool = False) -> Mo
     if not (tensors := [tensor for shard in shards for tensor in shard.tensors]):
         raise UserError(f"{name} holds no weights; name the model's own file")
     parameters = sum(math.prod(tensor["shape"]) for tensor in tensors)
-    return read_model(metadata | {"general.parameter_count": parameters}, projector=projector, tensors=tensors)
+    return read_model(
+        metadata | {"general.parameter_count": parameters}, projector=projector, tensors=tensors
+    )
 
 
 def _read(path: Path) -> tuple[Header, int]:
@@ -71,6 +73,8 @@ def _read(path: Path) -> tuple[Header, int]:
         if not stat.S_ISREG(status.st_mode):
             raise UserError(f"{path} is not a plain file; name a .gguf file")
         with path.open("rb") as file:
-            return read_header(iter(partial(file.read, _CHUNK), b""), status.st_size, str(path)), status.st_size
+            return read_header(
+                iter(partial(file.read, _CHUNK), b""), status.st_size, str(path)
+            ), status.st_size
     except OSError as error:
         raise UserError(f"cannot read {path} ({error.strerror}); check the path") from None

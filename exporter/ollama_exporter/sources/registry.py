@@ -19,7 +19,9 @@ from ollama_exporter.sources.gguf import Header, read_header
 from ollama_exporter.sources.model_files import MAX_SHARDS, add_shard, model_of
 from ollama_exporter.sources.registry_client import RegistryClient
 
-_MANIFESTS = "application/vnd.ollama.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json"
+_MANIFESTS = (
+    "application/vnd.ollama.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json"
+)
 _LAYER = "application/vnd.ollama.image."
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _EXTRAS = {"projector": "a projector", "adapter": "an adapter", "draft": "a draft model"}
@@ -102,7 +104,9 @@ class RegistryModel:
         layers = []
         for entry in manifest["layers"] if isinstance(manifest.get("layers"), list) else ():
             match entry:
-                case {"mediaType": str(kind), "digest": str(digest), "size": int(size)} if 0 <= size < 1 << 50:
+                case {"mediaType": str(kind), "digest": str(digest), "size": int(size)} if (
+                    0 <= size < 1 << 50
+                ):
                     layers.append(_Layer(kind.removeprefix(_LAYER), digest, size))
                 case _:
                     raise self._unusable("a layer without a type, a digest or a size")
@@ -134,7 +138,8 @@ class RegistryModel:
 
     def _unusable(self, what: str) -> UserError:
         return UserError(
-            f"the manifest of {self._name} at {self._client.host} has {what}; check that it is a model for Ollama"
+            f"the manifest of {self._name} at {self._client.host} has {what}; "
+            "check that it is a model for Ollama"
         )
 
 

@@ -111,7 +111,7 @@ class RegistryClient:
         return (url.scheme, url.host, url.port) == (self._url.scheme, self._url.host, self._url.port)
 
     def _take_anonymous_token(self, refusal: httpx.Response) -> bool:
-        """Some registries want a token even for a public model. As in Ollama, it must come from their host."""
+        """Some want a token even for a public model. As in Ollama, it must come from their own host."""
         challenge = dict(_CHALLENGE.findall(refusal.headers.get("WWW-Authenticate", "")))
         realm = httpx.URL(challenge.pop("realm", ""))
         if refusal.status_code != 401 or not self._is_own(refusal.url) or not self._is_own(realm):

@@ -1,20 +1,25 @@
-"""Makes the plan, and prints it as a table or as JSON."""
+"""Chooses the question by the arguments, and prints its answer for a terminal or as JSON."""
 
 import argparse
 import json
-import math
 from typing import Any
 
-from ollama_exporter.cli.plan import notes
-from ollama_exporter.cli.plan.inputs import monitor_for, read_inputs
-from ollama_exporter.cli.plan.table import Plan, Question, make_plan
+from ollama_exporter.cli.plan import documents
+from ollama_exporter.cli.plan.gather import read_all, read_traffic
+from ollama_exporter.cli.plan.table import Question, make_plan, plan_at
+from ollama_exporter.cli.plan.together import plan_together
 from ollama_exporter.collect.target import Target
-from ollama_exporter.records.price import Price
-from ollama_exporter.sizing.settings import configured_context
+from ollama_exporter.records.errors import UserError
+
+MAX_MODELS = 16
 
 
 def run(arguments: argparse.Namespace, target: Target) -> int:
-    inputs = read_inputs(monitor_for(target), arguments.model, arguments.memory, target.reserve)
+    if not (words := arguments.models):
+        return _whole_server(arguments, target)
+    if len(words) > MAX_MODELS:
+        raise UserError(f"{len(words)} models were named; plan at most {MAX_MODELS} at a time")
+    models = read_all(words, arguments, target)
     question = Question(
         arguments.context,
         arguments.kv_cache_type,
@@ -22,63 +27,58 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
         arguments.batch,
         arguments.flash_attention,
     )
-    plan = make_plan(inputs, question)
-    if arguments.json:
-        print(json.dumps(document(plan), indent=2))
-    else:
+    if len(models) == 1:
+        plan = make_plan(models[0], question)
+        if arguments.json:
+            return _print_json(documents.one_model(plan))
         from ollama_exporter.cli.plan.report import print_plan
 
-        print_plan(plan, target.unit)
+        print_plan(plan)
+    elif arguments.compare:
+        plans = [plan_at(inputs, question) for inputs in models]
+        if arguments.json:
+            return _print_json(documents.alternatives(plans))
+        from ollama_exporter.cli.plan.several_report import print_alternatives
+
+        print_alternatives(plans)
+    else:
+        answer = plan_together(models, question)
+        if arguments.json:
+            return _print_json(documents.together(answer))
+        from ollama_exporter.cli.plan.several_report import print_together
+
+        print_together(answer)
     return 0
 
 
-def document(plan: Plan) -> dict[str, Any]:
-    inputs, main = plan.inputs, plan.main
-    configured = configured_context(inputs.info, inputs.server)
-    suggested = notes.suggestion(plan)
-    cache = notes.prompt_cache(inputs, suggested) if suggested else None
-    return {
-        "model": inputs.name,
-        "exact": plan.doubt is None,
-        "largest_context": main.largest if main else None,
-        "rows": [_row(plan, row) for row in plan.rows],
-        "reason": plan.doubt,
-        "largest_context_kv_cache_type": main.applied.kv_cache_type if main else None,
-        "largest_contexts": {c.applied.kv_cache_type: c.largest for c in plan.columns},
-        "version": inputs.server.version,
-        "runner": main.applied.engine if main else None,
-        "trained_context": inputs.info.model.trained_context,
-        "configured_context": configured.tokens if configured else None,
-        "configured_by": configured.source if configured else None,
-        "weights_bytes": inputs.setup.weights or None,
-        "budget_bytes": inputs.room.size if inputs.room else None,
-        "on_gpu": inputs.room.on_gpu if inputs.room else None,
-        "ram_budget_bytes": inputs.room.ram if inputs.room else None,
-        "reserve_bytes": inputs.reserve,
-        # JSON has no infinity, and -1 is how LLAMA_ARG_CACHE_RAM spells it.
-        "prompt_cache_limit_bytes": cache and (-1 if math.isinf(cache.limit) else int(cache.limit)),
-        "assumed": notes.assumed(plan),
-        "notes": notes.notes(plan),
+def _whole_server(arguments: argparse.Namespace, target: Target) -> int:
+    from ollama_exporter.cli.plan.traffic import review
+
+    what_ifs = {
+        "--context": arguments.context,
+        "--kv-cache-type": arguments.kv_cache_type,
+        "--parallel": arguments.parallel,
+        "--batch": arguments.batch,
+        "--flash-attention": arguments.flash_attention is not None,
+        "--memory": arguments.memory,
+        "--gpu": arguments.gpu,
+        "--compare": arguments.compare,
+        "--registry": arguments.registry,
+        "--ollama.version": arguments.ollama_version,
     }
+    if flag := next((flag for flag, given in what_ifs.items() if given), None):
+        raise UserError(
+            f"{flag} needs a MODEL; without one, `plan` sizes the server as it is, from its traffic"
+        )
+    answer = review(*read_traffic(target, arguments.since))
+    if arguments.json:
+        return _print_json(documents.whole_server(answer))
+    from ollama_exporter.cli.plan.traffic_report import print_review
+
+    print_review(answer)
+    return 0
 
 
-def _row(plan: Plan, row: Price) -> dict[str, Any]:
-    cache = notes.prompt_cache(plan.inputs, row)
-    return {
-        "context": row.applied.context,
-        "kv_cache_type": row.applied.kv_cache_type,
-        "kv_cache_bytes": None if row.failure else row.cache,
-        "total_bytes": None if row.failure else row.total,
-        "fits": row.fits,
-        "checkpoint_bytes": None if row.failure else row.checkpoints,
-        "gpu_bytes": None if row.gpu_share is None else row.gpu,
-        "gpu_share": None if row.gpu_share is None else round(row.gpu_share, 3),
-        "requested_context": row.requested.context,
-        "requested_kv_cache_type": row.requested.kv_cache_type,
-        "parallel": row.applied.parallel,
-        "batch": row.applied.batch,
-        "flash_attention": row.applied.flash_attention,
-        "environment": notes.variables(plan, row.requested),
-        "safe_prompt_cache_mib": cache.safe_mib if cache else None,
-        "failure": row.failure,
-    }
+def _print_json(document: dict[str, Any]) -> int:
+    print(json.dumps(document, indent=2))
+    return 0

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ollama_exporter.cli.plan.inputs import Inputs
-from ollama_exporter.cli.plan.table import Column, Plan, applied, make_row, works
+from ollama_exporter.cli.plan.machine import Machine
+from ollama_exporter.cli.plan.table import Column, Plan, Question, applied, make_row, works
 from ollama_exporter.records.model import Model
 from ollama_exporter.records.price import Price
 from ollama_exporter.records.settings import Engine, Requested
@@ -47,14 +48,14 @@ def suggestion(plan: Plan) -> Price | None:
     return None if main.largest == 0 or row.fits is False else row
 
 
-def variables(plan: Plan, requested: Requested) -> dict[str, str]:
+def variables(inputs: Inputs, question: Question, requested: Requested) -> dict[str, str]:
     """The server's variables that make a difference to these settings, or could not be seen to be right."""
-    inputs, result = plan.inputs, applied(plan.inputs, requested)
+    result = applied(inputs, requested)
     needed = {}
     for setting, variable in _VARIABLES.items():
         wanted = getattr(requested, setting)
         unchanged = replace(requested, **{setting: getattr(inputs.settings, setting)})
-        unsure = setting in inputs.unseen and setting not in assumed(plan)
+        unsure = setting in inputs.machine.unseen and setting not in assumed(inputs.machine, question)
         if applied(inputs, unchanged) != result or (unsure and getattr(result, setting) == wanted):
             needed[variable] = wanted if isinstance(wanted, str) else str(int(wanted))
     return needed
@@ -72,7 +73,7 @@ def prompt_cache(inputs: Inputs, row: Price) -> PromptCache | None:
     caching = [each for each in snapshot.loaded if not (each.info and _has_no_prompt_cache(each.info.model))]
     seen = (inputs.settings.prompt_cache_limit, *(each.prompt_cache_limit for each in caching))
     limit = next((limit for limit in seen if limit is not None), DEFAULT_PROMPT_CACHE)
-    others = [] if inputs.memory else [each for each in caching if each is not own]
+    others = [] if inputs.machine.given.has_hardware else [each for each in caching if each is not own]
     if not room or (left := room.after(row).ram) is None:
         return PromptCache(limit, None)
     held = sum(model.prompt_cache or 0 for model in others)
@@ -83,28 +84,44 @@ def _has_no_prompt_cache(model: Model) -> bool:
     return model.embedding or model.decision
 
 
-def assumed(plan: Plan) -> list[str]:
+def assumed(machine: Machine, question: Question) -> list[str]:
     """The settings that were neither seen nor given."""
-    question = plan.question
     given = {
         "parallel": bool(question.parallel),
         "kv_cache_type": bool(question.cache_types),
         "flash_attention": question.flash_attention is not None,
     }
-    return [setting for setting in plan.inputs.unseen if not given[setting]]
+    return [setting for setting in machine.unseen if not given[setting]]
+
+
+def on_its_settings(plan: Plan) -> list[str]:
+    """Where Ollama departs from what was asked for, as a model among several needs it said."""
+    if not plan.main:
+        return [f"This model cannot be sized: {plan.doubt}."]
+    return [
+        *plan.inputs.remarks,
+        *_on_contexts(plan, plan.main),
+        *_on_dropped_types(plan),
+        *_on_slots(plan, plan.main),
+        *_on_what_is_unknown(plan),
+    ]
 
 
 def notes(plan: Plan) -> list[str]:
     if not plan.main:
         return []
     found = (
+        *plan.inputs.remarks,
         *_on_contexts(plan, plan.main),
-        *_on_cache_types(plan),
-        *_on_slots_and_batch(plan, plan.main),
+        *_on_dropped_types(plan),
+        *_on_default_types(plan),
+        *_on_slots(plan, plan.main),
+        *_on_batch(plan, plan.main),
         *_on_gpu(plan, plan.main),
         *_on_checkpoints(plan, plan.main),
         *_on_prompt_cache(plan),
         *_on_what_is_unknown(plan),
+        *on_machine(plan.inputs.machine, plan.question),
     )
     return list(dict.fromkeys(found))
 
@@ -121,25 +138,27 @@ def _on_contexts(plan: Plan, main: Column) -> Iterator[str]:
             yield f"{asked} is above the trained length, but this Ollama allocates it all."
 
 
-def _on_cache_types(plan: Plan) -> Iterator[str]:
-    inputs = plan.inputs
+def _remedy(inputs: Inputs, requested: Requested) -> str:
+    if works(inputs, replace(requested, flash_attention=True)):
+        return "Set OLLAMA_FLASH_ATTENTION=1; --flash-attention on plans for that."
+    if not inputs.setup.gpu_flash:
+        return "A quantised cache needs flash attention, which this GPU lacks."
+    return "No setting changes that for this model on this version."
 
-    def remedy(requested: Requested) -> str:
-        if works(inputs, replace(requested, flash_attention=True)):
-            return "Set OLLAMA_FLASH_ATTENTION=1; --flash-attention on plans for that."
-        if not inputs.setup.gpu_flash:
-            return "A quantised cache needs flash attention, which this GPU lacks."
-        return "No setting changes that for this model on this version."
 
+def _on_dropped_types(plan: Plan) -> Iterator[str]:
     for column in plan.columns:
         if failure := column.rows[0].failure:
             yield f"The load would fail: {failure}."
         elif column.dropped:
             asked = column.requested.kv_cache_type
-            yield f"Ollama would drop {asked} and allocate f16. {remedy(column.requested)}"
+            yield f"Ollama would drop {asked} and allocate f16. {_remedy(plan.inputs, column.requested)}"
+
+
+def _on_default_types(plan: Plan) -> Iterator[str]:
     if plan.left_out:
         requested = replace(plan.columns[0].requested, kv_cache_type=plan.left_out[0])
-        yield f"Ollama would not apply {' or '.join(plan.left_out)}. {remedy(requested)}"
+        yield f"Ollama would not apply {' or '.join(plan.left_out)}. {_remedy(plan.inputs, requested)}"
     if plan.question.cache_types:
         return
     flash_attention = plan.columns[0].requested.flash_attention
@@ -153,7 +172,7 @@ def _on_cache_types(plan: Plan) -> Iterator[str]:
         )
 
 
-def _on_slots_and_batch(plan: Plan, main: Column) -> Iterator[str]:
+def _on_slots(plan: Plan, main: Column) -> Iterator[str]:
     if plan.inputs.info.model.decision:
         yield f"This decision model has {main.applied.parallel} slots that share one context."
     elif (main.requested.parallel or 1) > main.applied.parallel:
@@ -161,6 +180,9 @@ def _on_slots_and_batch(plan: Plan, main: Column) -> Iterator[str]:
             f"Ollama gives this model 1 slot, not {main.requested.parallel}, whatever OLLAMA_NUM_PARALLEL "
             "says. To serve requests side by side, run a second server."
         )
+
+
+def _on_batch(plan: Plan, main: Column) -> Iterator[str]:
     if (
         has_automatic_batch(plan.inputs.setup._replace(requested=main.requested), main.rows[0])
         and plan.inputs.room
@@ -224,19 +246,38 @@ def _on_what_is_unknown(plan: Plan) -> Iterator[str]:
         yield "Ollama does not give the size of the weights, so the totals leave them out."
     if not inputs.info.model.trained_context:
         yield "The metadata has no trained length, so there is no largest context."
-    if settings := assumed(plan):
-        defaults = ", ".join(_DEFAULTS[setting] for setting in settings)
-        flags = ", ".join(f"--{setting.replace('_', '-')}" for setting in settings)
-        cause = f" ({problem})" if (problem := inputs.problem("journal")) else ""
+
+
+def on_machine(machine: Machine, question: Question) -> Iterator[str]:
+    """What was assumed of it, and what could not be seen."""
+    given, settings = machine.given, assumed(machine, question)
+    defaults = ", ".join(_DEFAULTS[setting] for setting in settings)
+    flags = ", ".join(f"--{setting.replace('_', '-')}" for setting in settings)
+    if machine.absent:
+        version = "" if given.version else f" the rules of {machine.server.version}" + " and" * bool(settings)
+        yield (
+            f"No Ollama answers, so this assumes{version}"
+            + f" its defaults: {defaults}" * bool(settings)
+            + f". To change that, give {', '.join(filter(None, (version and '--ollama.version', flags)))}."
+            if version or settings
+            else "No Ollama answers, so this is for the version and settings given."
+        )
+    elif settings:
+        cause = f" ({problem})" if (problem := machine.problem("journal")) else ""
         yield (
             f"The server's settings could not be seen{cause}, so these defaults are assumed: {defaults}. "
             f"Give {flags}, or its log with --logs.file."
         )
-    if not inputs.room:
-        cause = f" ({problem})" if (problem := inputs.problem("memory", "gpu")) else ""
-        yield f"The server's free memory cannot be seen{cause}. To see what fits, give its RAM with --memory."
-    elif not inputs.memory and inputs.problem("processes"):
+    if not machine.room and not any(runner.room for runner in machine.loaded):
+        cause = f" ({problem})" if (problem := machine.problem("memory", "gpu")) else ""
+        yield (
+            f"The server's free memory cannot be seen{cause}. "
+            "To see what fits, give its RAM with --memory, or its cards with --gpu."
+        )
+    elif not given.has_hardware and not machine.absent and machine.problem("processes"):
         yield (
             "Ollama's process was not found on this host. If its address leads to another machine, "
-            "the memory above is not the server's: give --memory."
+            "the memory above is not the server's: give --memory or --gpu."
         )
+    if decimal := next((size // 10**9 for size in given.gpus if not size % 10**9), None):
+        yield f"A card that is sold as {decimal} GB has {decimal} GiB, which is 7% more: --gpu {decimal}GiB."

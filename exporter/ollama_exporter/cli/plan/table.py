@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ollama_exporter.cli.plan.inputs import Inputs
-from ollama_exporter.records.price import Price
+from ollama_exporter.records.price import Price, Room
 from ollama_exporter.records.settings import Applied, Requested
 from ollama_exporter.records.units import KIB
-from ollama_exporter.sizing.fit import context_steps
+from ollama_exporter.sizing.fit import GPU_RESERVE, context_steps
 from ollama_exporter.sizing.price import largest_fit, price
-from ollama_exporter.sizing.settings import CACHE_TYPES
+from ollama_exporter.sizing.settings import CACHE_TYPES, configured_context
 
+_USUAL_CONTEXT = 4 * KIB
 _UNSTATED_LENGTH = 128 * KIB  # where the table ends when the metadata has no trained length
 
 
@@ -53,6 +54,17 @@ class Plan(NamedTuple):
         return [row for line in zip(*(column.rows for column in self.columns), strict=True) for row in line]
 
     @property
+    def vram_context(self) -> int | None:
+        """The context that `least_vram` is for."""
+        context = context_for(self.inputs, self.question)
+        return make_row(self.inputs, self.main.requested, context).applied.context if self.main else None
+
+    @property
+    def least_vram(self) -> int | None:
+        context = context_for(self.inputs, self.question)
+        return least_vram(self.inputs, self.main.requested, context) if self.main else None
+
+    @property
     def doubt(self) -> str | None:
         return self.inputs.info.model.unsizable or next((row.doubt for row in self.rows if row.doubt), None)
 
@@ -78,6 +90,16 @@ def make_plan(inputs: Inputs, question: Question) -> Plan:
     return Plan(inputs, question, tuple(columns.values()), main, left_out)
 
 
+def plan_at(inputs: Inputs, question: Question) -> Plan:
+    """With only what was asked for, and else the one context and cache type that the model would get."""
+    contexts = question.contexts or [context_for(inputs, question)]
+    cache_type = (inputs.setup.requested.kv_cache_type or "").strip().lower() or "f16"
+    plan = make_plan(
+        inputs, question._replace(contexts=contexts, cache_types=question.cache_types or [cache_type])
+    )
+    return plan._replace(question=question._replace(contexts=contexts))
+
+
 def requested_for(inputs: Inputs, question: Question) -> Requested:
     server, flash_attention = inputs.setup.requested, question.flash_attention
     return replace(
@@ -86,6 +108,18 @@ def requested_for(inputs: Inputs, question: Question) -> Requested:
         batch=question.batch or server.batch,
         flash_attention=server.flash_attention if flash_attention is None else flash_attention,
     )
+
+
+def context_for(inputs: Inputs, question: Question) -> int:
+    """The largest that was asked for, else what a request without num_ctx gets."""
+    configured = configured_context(inputs.info, inputs.server)
+    return max(question.contexts, default=configured.tokens if configured else _USUAL_CONTEXT)
+
+
+def least_vram(inputs: Inputs, requested: Requested, context: int) -> int | None:
+    """What the machine's cards must have free in all, to hold every layer."""
+    row = price(inputs.setup._replace(requested=requested), context, Room(0, on_gpu=True))
+    return None if row.failure else row.gpu + GPU_RESERVE * inputs.machine.cards
 
 
 def applied(inputs: Inputs, requested: Requested) -> Applied:

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ollama_exporter.advice import commands
-from ollama_exporter.cli.plan.inputs import Inputs, monitor_for, read_inputs
+from ollama_exporter.cli.plan.gather import monitor_for, read_installed
+from ollama_exporter.cli.plan.inputs import Inputs
 from ollama_exporter.cli.plan.table import Question, applied, make_row, requested_for
 from ollama_exporter.cli.probe import report
 from ollama_exporter.cli.probe.measure import Measurement, Speed, measure
@@ -27,7 +28,7 @@ class Interrupted(BaseException):
 
 def run(arguments: argparse.Namespace, target: Target) -> int:
     monitor = monitor_for(target)
-    inputs = read_inputs(monitor, arguments.model)
+    inputs = read_installed(monitor, arguments.model)
     results = [_predict(inputs, context) for context in dict.fromkeys(arguments.context or [None])]
     if not arguments.force:
         _refuse_what_does_not_fit(inputs, results)
