@@ -7,9 +7,10 @@ from statistics import median
 
 from tests.bench.logs import MODEL, mostly_access
 from tests.bench.measure import Scraper, resident_mib
-from tests.support import lines
+from tests.support import headers, lines
 from tests.support.exporter import COMMAND, ENV, exporter
 from tests.support.fake_ollama import fake_ollama
+from tests.support.programs import free_port
 
 GIGABYTE = 10**9
 
@@ -45,6 +46,13 @@ def run(home, results):
             page = Scraper(daemon.url, "/")
             results.add("status page, first view", page.scrape(), "s", at_most=0.5)
             results.add("status page, later views", page.p50(20), "s", at_most=0.5)
+
+    model = headers.write(home / "model.gguf", *headers.llama(vocabulary=260_000))
+    nobody = f"--ollama.url=http://127.0.0.1:{free_port()}"
+    for machine, flags in (("this host", ()), ("--gpu", ("--gpu=24GiB",))):
+        seconds, peaks = zip(*(timed("plan", model, nobody, *flags) for _ in range(5)), strict=True)
+        results.add(f"plan, a 260,000-token file, {machine}", median(seconds), "s", at_most=0.5)
+        results.add("  its peak RSS", max(peaks), "MiB", at_most=60)
 
     plain = lines.text(lines.recording("0.32.5-requests").splitlines(), mostly_access(20_000))
     prefixed = lines.text(f"Jan 02 17:39:14 box ollama[7]: {line}" for line in plain.splitlines())

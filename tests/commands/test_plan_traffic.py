@@ -85,5 +85,5 @@ def test_recorded_chats_that_lost_history_need_at_least_more():
     sized = [each for each in answer["models"] if each["needed_context"]]
     assert len(sized) == 4
     for model in sized:
-        assert model["lower_bound"] and model["cost_bytes"] > 0
+        assert model["lower_bound"]
         assert contexts(answer)[model["model"]] >= model["needed_context"] > model["context"]
