@@ -51,6 +51,7 @@ class Call(BaseHTTPRequestHandler):
             return self.reply(encoded(self.server.answers[path]))
         render = json.loads(body)
         self.server.renders.append(render)
+        self.server.render_headers = self.headers
         if self.server.stalls_renders:
             self.close_connection = self.peer_left()
             return self.server.abandoned.append(render)
@@ -95,7 +96,7 @@ class Call(BaseHTTPRequestHandler):
 
 
 class Scripted(ThreadingHTTPServer):
-    request_queue_size = 512
+    request_queue_size = 4096
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Call)
@@ -153,12 +154,12 @@ class Proxied:
 
 
 @contextlib.contextmanager
-def proxied(directory, url, *flags):
+def proxied(directory, url, *flags, **options):
     """The real daemon, with its proxy in front of `url`."""
     port = free_port()
     flags = (f"--ollama.url={url}", f"--proxy.listen-address=127.0.0.1:{port}", *flags)
     if not any(flag.startswith("--logs.file") for flag in flags):
         (directory / "empty.log").touch()
         flags += (f"--logs.file={directory / 'empty.log'}",)
-    with exporter(directory, *flags) as daemon:
+    with exporter(directory, *flags, **options) as daemon:
         yield Proxied(port, daemon)

@@ -133,6 +133,18 @@ def test_an_override_names_its_client(real):
     assert scrape.value("proxy_context_requested_tokens", **labels) == 256
 
 
+def test_the_configured_context_is_no_override(real):
+    body = {"model": "chat", "prompt": "hi", "stream": False}
+    for num_ctx, requested in ((CONTEXT, None), (256, 256), (CONTEXT, None)):
+        options = {"options": {"num_ctx": num_ctx}}
+        headers = {"User-Agent": "curl/8"}
+        httpx.post(
+            real.url + "/api/generate", json=body | options, headers=headers, timeout=60, trust_env=False
+        )
+        scrape = real.daemon.wait_for("proxy_context_requested_tokens", requested, client="curl")
+    assert scrape.value("proxy_context_overrides_total", client="curl") == 1
+
+
 def test_a_name_that_ollama_does_not_know_is_no_label(real):
     with pytest.raises(ollama.ResponseError, match="model 'private' not found") as error:
         native(real.url).generate("private", "hi", options={"num_ctx": 256})

@@ -1,7 +1,7 @@
 """Dropped chat history: exact on real Ollama, and never at the price of a load."""
 
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 import httpx
 import pytest
@@ -16,7 +16,7 @@ from tests.support.programs import eventually
 CHAT = STREAMS[0]
 LONG = chat("/api/chat", 2000, MODEL)
 DONE = encoded({"done": True, "prompt_eval_count": 100})
-# Many times the pause after which a check starts.
+# Many times what a check takes.
 QUIET_SECONDS = 0.3
 
 
@@ -85,11 +85,24 @@ def test_the_runner_and_its_keep_alive_are_left_alone(server, real):
     expiry = datetime.fromisoformat(server.loaded()["chat:latest"]["expires_at"])
     assert expiry.timestamp() == pytest.approx(time.time() + 7 * 3600, abs=60)
 
-    sent, loads = renders(server), server.log.read_text().count("starting runner")
+    loads = server.log.read_text().count("starting runner")
     post(real, "/api/chat", body | {"keep_alive": 0})
     time.sleep(QUIET_SECONDS)
     eventually(lambda: "chat:latest" not in server.loaded())
-    assert (renders(server), server.log.read_text().count("starting runner")) == (sent, loads)
+    assert server.log.read_text().count("starting runner") == loads
+    real.daemon.wait_for("chat_truncations_total", before + 2)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_model_that_is_stopped_just_after_a_reply_stays_stopped(server, real, stream):
+    for pause in (0, 0.01, 0.02, 0.03):
+        post(real, "/api/chat", chat("/api/chat", 2000, stream=stream, options={"num_predict": 1}))
+        loads = server.log.read_text().count("starting runner")
+        time.sleep(pause)
+        server.unload("chat")
+        time.sleep(QUIET_SECONDS)
+        assert "chat:latest" not in server.loaded()
+        assert server.log.read_text().count("starting runner") == loads
 
 
 @pytest.mark.parametrize(
@@ -97,7 +110,7 @@ def test_the_runner_and_its_keep_alive_are_left_alone(server, real):
     [
         ("0.12.10", {}, 1, 2),
         ("0.24.0", {"OLLAMA_DEBUG": "1"}, 1, 0),
-        ("0.24.0", {"OLLAMA_KEEP_ALIVE": "0"}, 0, 0),
+        ("0.24.0", {"OLLAMA_KEEP_ALIVE": "0"}, 1, 2),
     ],
 )
 def test_other_servers(tmp_path, version, settings, counted, rendered):
@@ -110,6 +123,7 @@ def test_other_servers(tmp_path, version, settings, counted, rendered):
             eventually(lambda: proxy.count("chat_truncations_total") >= counted)
             time.sleep(3 * QUIET_SECONDS)
             assert (proxy.count("chat_truncations_total"), renders(ollama)) == (counted, rendered)
+            assert ollama.log.read_text().count('msg="loaded runners"') == 1
 
 
 @pytest.fixture
@@ -118,8 +132,8 @@ def fresh(upstream):
     upstream.reset()
 
 
-def ask(upstream, proxy, body, path="/api/chat"):
-    connection = send(proxy.port, path, body)
+def ask(upstream, proxy, body, path="/api/chat", headers=None):
+    connection = send(proxy.port, path, body, headers)
     call = upstream.next()
     call.body()
     return connection, call
@@ -135,79 +149,100 @@ def sent_renders(upstream):
     return len(upstream.renders)
 
 
-def test_a_render_has_the_runners_options_and_no_keep_alive(fresh, proxy):
+def test_a_render_asks_for_the_chats_runner_with_the_chats_credentials(fresh, proxy):
     same = {"options": {"num_ctx": 256, "num_gpu": 3}, "shift": False}
-    finish(*ask(fresh, proxy, LONG | same | {"keep_alive": "1h"}))
+    headers = {"Authorization": "Bearer t", "Origin": "http://site"}
+    running = ask(fresh, proxy, LONG | same | {"keep_alive": "1h"}, headers=headers)
     eventually(lambda: len(fresh.renders) == 2)
+    finish(*running)
     assert sorted(fresh.renders, key=lambda render: render["truncate"]) == [
         LONG | same | {"truncate": truncate, "_debug_render_only": True} for truncate in (False, True)
     ]
+    assert headers.items() <= dict(fresh.render_headers).items()
 
 
 def test_options_that_v1_ignores_are_not_rendered_with(fresh, proxy):
     path = "/v1/chat/completions"
-    finish(*ask(fresh, proxy, chat(path, 2000, MODEL, options={"num_ctx": 9}, shift=False), path))
+    running = ask(fresh, proxy, chat(path, 2000, MODEL, options={"num_ctx": 9}, shift=False), path)
     eventually(lambda: len(fresh.renders) == 2)
+    finish(*running)
     assert not {"options", "shift"} & fresh.renders[0].keys()
 
 
 @pytest.mark.parametrize(
     "body",
     [
-        {"model": MODEL, "messages": [{"role": "user", "content": "hi"}] * 3},
+        {"model": MODEL, "messages": [{"role": "user", "content": "hi"}] * 2},
         {"model": MODEL, "messages": [{"role": "user", "content": "x" * 2000}]},
-        LONG | {"keep_alive": "0s"},
         LONG | {"truncate": False},
         LONG | {"model": "big:cloud"},
     ],
-    ids=["small", "no history", "keep_alive 0", "truncate false", "cloud"],
+    ids=["small", "no history", "truncate false", "cloud"],
 )
 def test_requests_that_are_not_checked(fresh, proxy, body):
-    finish(*ask(fresh, proxy, body))
+    running = ask(fresh, proxy, body)
     assert sent_renders(fresh) == 0
+    finish(*running)
 
 
-def test_no_check_after_an_error(fresh, proxy):
-    finish(*ask(fresh, proxy, LONG), b'{"error":"no memory"}', "500 Error")
+def test_a_short_chat_is_checked_if_its_modelfile_adds_much(fresh, tmp_path):
+    hello = {"role": "user", "content": "hi"}
+    with proxied(tmp_path, fresh.url) as proxy:
+        proxy.daemon.wait_for("model_loaded", 1)
+        first = ask(fresh, proxy, {"model": MODEL, "messages": [hello]})
+        finish(*first, encoded({"done": True, "prompt_eval_count": 240}))
+        proxy.daemon.wait_for("proxy_requests_total", 1)
+        second = ask(fresh, proxy, {"model": MODEL, "messages": [hello] * 3})
+        proxy.daemon.wait_for("chat_truncations_total", 1)
+        finish(*second)
+
+
+def test_loading_is_left_to_the_chat(fresh, proxy):
+    fresh.answers["/api/ps"] = {"models": []}
+    running = ask(fresh, proxy, LONG)
     assert sent_renders(fresh) == 0
+    fresh.answers["/api/ps"] = {"models": [LOADED]}
+    eventually(lambda: len(fresh.renders) == 2)
+    finish(*running)
 
 
-@pytest.mark.parametrize("seconds", [0, -600])
-def test_no_check_of_a_runner_that_is_expiring(fresh, proxy, seconds):
-    expiry = datetime.now(UTC) + timedelta(seconds=seconds)
-    fresh.answers["/api/ps"] = {"models": [LOADED | {"expires_at": expiry.isoformat()}]}
-    finish(*ask(fresh, proxy, LONG))
-    assert sent_renders(fresh) == 0
-
-
-RIVALS = [{"model": "other"}, {"model": "M", "options": {"num_ctx": 9}}, {"model": "m", "keep_alive": 0}]
-
-
-@pytest.mark.parametrize("rival", RIVALS)
-def test_no_check_once_the_runner_may_have_been_displaced(fresh, proxy, rival):
-    first, second = ask(fresh, proxy, LONG), ask(fresh, proxy, rival)
-    finish(*first)
-    assert sent_renders(fresh) == 0
-    finish(*second)
-
-
-@pytest.mark.parametrize("rival", RIVALS[:2])
-def test_a_stream_is_checked_while_it_holds_the_runner(fresh, proxy, rival):
-    (connection, call), second = ask(fresh, proxy, LONG), ask(fresh, proxy, rival)
+def begin_stream(connection, call):
     call.stream()
     call.chunk(CHAT.token("a"))
-    eventually(lambda: len(fresh.renders) == 2)
-    call.chunk(CHAT.last)
-    call.end()
-    connection.getresponse().read()
-    finish(*second)
-    assert sent_renders(fresh) == 2
+    connection.getresponse().read1()
 
 
-def test_a_render_that_is_made_to_wait_is_given_up(fresh, proxy):
+def fail(connection, call):
+    finish(connection, call, b'{"error":"no memory"}', "500 Error")
+
+
+def leave(connection, call):
+    connection.close()
+    assert call.peer_left()
+
+
+ENDINGS = [finish, begin_stream, fail, leave]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_no_render_is_sent_once_the_chat_may_have_let_go(fresh, proxy, ending):
+    fresh.answers["/api/ps"] = {"models": []}
+    connection, call = ask(fresh, proxy, LONG)
+    ending(connection, call)
+    fresh.answers["/api/ps"] = {"models": [LOADED]}
+    assert sent_renders(fresh) == 0
+    call.hang_up()
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_no_render_outlasts_its_chats_wait(fresh, proxy, ending):
     fresh.stalls_renders = True
-    finish(*ask(fresh, proxy, LONG))
-    eventually(lambda: len(fresh.abandoned) == 2, timeout=10)
+    connection, call = ask(fresh, proxy, LONG)
+    eventually(lambda: len(fresh.renders) == 2)
+    assert not fresh.abandoned
+    ending(connection, call)
+    eventually(lambda: len(fresh.abandoned) == 2, timeout=5)
+    call.hang_up()
 
 
 @pytest.mark.parametrize("version", ["0.12.5", "0.0.0"])

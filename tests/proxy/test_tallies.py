@@ -41,13 +41,14 @@ def tracker():
 
 
 def served(tracker, model=MODEL, **fields):
+    client = fields.get("client", ProxyClient())
     tracker.proxy_finished(
-        tracker.proxy_started(model, "/api/chat"), ProxiedRequest(model, 200, True, **fields)
+        tracker.proxy_started(model, "/api/chat", client), ProxiedRequest(model, 200, True, **fields)
     )
 
 
 def test_series_are_bounded_and_a_running_request_keeps_its_own(tracker):
-    labels = tracker.proxy_started("M", "/api/chat")
+    labels = tracker.proxy_started("M", "/api/chat", ProxyClient())
     for number in range(1000):
         served(tracker, f"m{number}:cloud", num_ctx=1)
     proxy = tracker.snapshot().proxy

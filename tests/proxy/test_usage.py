@@ -27,6 +27,8 @@ values = st.recursive(
     ),
 )
 
+READ = [path for path, route in INFERENCE.items() if route.dialect]
+
 
 def pieces(data, offsets):
     edges = [0, *sorted(offsets), len(data)]
@@ -66,7 +68,7 @@ def test_the_filter_restores_the_stream_that_the_client_asked_for(stream, words,
     assert b"".join(shown) + hidden.end() == b"".join(map(stream.shown_token, words)) + stream.shown_last
 
 
-@given(st.sampled_from(list(INFERENCE)), st.sampled_from([NDJSON, SSE, "application/json"]), values)
+@given(st.sampled_from(READ), st.sampled_from([NDJSON, SSE, "application/json"]), values)
 def test_any_json_is_read_without_an_error(path, content_type, value):
     found = read(path, content_type, encoded(value)).usage()
     assert (found.generated_tokens or 0) >= 0
@@ -107,23 +109,6 @@ def test_a_line_past_the_limit_is_skipped(monkeypatch):
     assert (
         read(chat.path, "application/json", long[:-2], b',"eval_count":1}').usage().generated_tokens is None
     )
-
-
-@pytest.mark.parametrize(
-    ("keep_alive", "unloads"),
-    [
-        (0, True),
-        (0.0, True),
-        ("0", True),
-        ("0s", True),
-        ("0m0s", True),
-        (-1, False),
-        ("5m", False),
-        (None, False),
-    ],
-)
-def test_keep_alive(keep_alive, unloads):
-    assert read_request(INFERENCE["/api/chat"], encoded({"keep_alive": keep_alive})).unloads is unloads
 
 
 def test_fields_are_matched_as_go_matches_them():

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import faulthandler
 import os
-import select
 import signal
 
 from ollama_exporter import __version__
@@ -12,6 +11,7 @@ from ollama_exporter.cli.own_log import log
 from ollama_exporter.collect import service
 from ollama_exporter.collect.daemon import Daemon
 from ollama_exporter.collect.target import Target
+from ollama_exporter.sources.waiting import until_readable
 from ollama_exporter.web.address import format_address, listen
 from ollama_exporter.web.routes import routes
 from ollama_exporter.web.server import WebServer
@@ -60,4 +60,4 @@ def _wait_for_signal() -> None:
     """The kernel may hand a signal to any thread, which would leave signal.pause() asleep."""
     reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(writing)
-    select.select([reading], [], [])
+    until_readable(reading)

@@ -1,7 +1,8 @@
-"""Keeps a fault in the accounting away from the request, and the request out of the log."""
+"""Keeps a fault in the accounting away from the request, and requests and floods out of the log."""
 
 import functools
 import logging
+import time
 import traceback
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -9,7 +10,17 @@ from typing import ParamSpec, TypeVar
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
+_LOG_INTERVAL_SECONDS = 60.0
+
 log = logging.getLogger(__name__)
+_quiet_until: dict[str, float] = {}
+
+
+def complain(message: str, *arguments: object) -> None:
+    """Warns of what clients can cause at will, once a minute for each kind."""
+    if (now := time.monotonic()) >= _quiet_until.get(message, 0.0):
+        _quiet_until[message] = now + _LOG_INTERVAL_SECONDS
+        log.warning(message, *arguments)
 
 
 def report(error: BaseException) -> None:

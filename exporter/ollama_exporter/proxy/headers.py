@@ -50,6 +50,15 @@ def for_upstream(headers: CIMultiDictProxy[str], peer: str | None, *, virtual_ho
     return kept
 
 
+def for_render(sent: CIMultiDict[str]) -> CIMultiDict[str]:
+    """Those of its chat, so that a client which Ollama or a gateway turns away gets no render either."""
+    kept = sent.copy()
+    for name in (*_FORWARDED, "Accept", "Accept-Encoding", "Content-Length"):
+        kept.popall(name, None)
+    kept.update({"X-Forwarded-For": OWN_ADDRESS, "Content-Type": "application/json"})
+    return kept
+
+
 def is_local(authority: str) -> bool:
     """Whether `host[:port]` is localhost or a private address: a name that DNS cannot rebind."""
     try:

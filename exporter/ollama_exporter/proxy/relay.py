@@ -6,11 +6,13 @@ from collections.abc import AsyncIterator, Callable
 
 import aiohttp
 from aiohttp import web
+from multidict import CIMultiDict
 from yarl import URL
 
 from ollama_exporter.proxy import headers
 from ollama_exporter.proxy.accounting import Account
 from ollama_exporter.proxy.clients import client_of
+from ollama_exporter.proxy.faults import complain
 from ollama_exporter.proxy.routes import EXAMINED_BYTES
 from ollama_exporter.proxy.usage import UsageFilter
 from ollama_exporter.tracker.proxied import ProxyClient
@@ -48,12 +50,17 @@ async def drop_invented_headers(request: web.Request, response: web.StreamRespon
 
 class Relay:
     def __init__(
-        self, session: aiohttp.ClientSession, url: str, account: Callable[[str, str, ProxyClient], Account]
+        self,
+        session: aiohttp.ClientSession,
+        url: str,
+        account: Callable[[str, str, ProxyClient], Account],
+        limit: int,
     ) -> None:
         self._session = session
         self._url = url.rstrip("/")
         self._account = account
-        self._held = 0
+        self._limit = limit
+        self._held = self._running = 0
         upstream = URL(self._url)
         self._prefixed = upstream.path != "/"
         self._virtual_host = not headers.is_local(upstream.raw_authority)
@@ -62,8 +69,12 @@ class Relay:
         if self._prefixed and ".." in request.path.split("/"):
             return _error(request, 400, "the path must not contain '..'")
         account = self._account(request.method, request.path, client_of(request.headers, request.remote))
+        sent = headers.for_upstream(request.headers, request.remote, virtual_host=self._virtual_host)
         held = 0
+        self._running += 1
         try:
+            if self._running > self._limit:
+                return self._refuse(request, account)
             start: list[bytes] = []
             if account.examines and (request.content_length or 0) <= EXAMINED_BYTES:
                 while held <= EXAMINED_BYTES and self._held < HELD_BYTES:
@@ -73,19 +84,35 @@ class Relay:
                     held += len(chunk)
                     self._held += len(chunk)
             whole = b"".join(start) if held <= EXAMINED_BYTES and request.content.at_eof() else None
-            body = account.start(whole) or whole
+            body = account.start(whole, sent) or whole
             if body is None:
-                return await self._forward(request, _resumed(start, request.content), account)
+                return await self._forward(request, sent, _resumed(start, request.content), account)
             start.clear()
-            return await self._forward(request, body, account)
+            await account.head_start()
+            return await self._forward(request, sent, body, account)
         finally:
+            self._running -= 1
             self._held -= held
             account.close()
 
+    def _refuse(self, request: web.Request, account: Account) -> web.Response:
+        complain("the proxy holds its limit of %d requests, and answers further ones with 503", self._limit)
+        account.answered(503, "")
+        message = (
+            f"ollama-exporter's proxy already holds its limit of {self._limit} requests. Try again later."
+        )
+        refusal = _error(request, 503, message)
+        refusal.headers["Retry-After"] = "1"
+        refusal.force_close()
+        return refusal
+
     async def _forward(
-        self, request: web.Request, body: bytes | AsyncIterator[bytes], account: Account
+        self,
+        request: web.Request,
+        sent: CIMultiDict[str],
+        body: bytes | AsyncIterator[bytes],
+        account: Account,
     ) -> web.StreamResponse:
-        sent = headers.for_upstream(request.headers, request.remote, virtual_host=self._virtual_host)
         if body and isinstance(body, bytes):
             sent["Content-Length"] = str(len(body))
         try:

@@ -5,20 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ollama_exporter.proxy.routes import NATIVE, OPENAI, Route
-from ollama_exporter.records.units import parse_duration
 
 Json = dict[str, Any]
-
-# A request that differs from the loaded runner in one of these, or in `shift`, restarts it.
-_RUNNER_OPTIONS = (
-    "num_ctx",
-    "num_batch",
-    "num_gpu",
-    "main_gpu",
-    "use_mmap",
-    "num_thread",
-    "draft_num_predict",
-)
 
 
 @dataclass(frozen=True)
@@ -28,8 +16,6 @@ class Asked:
     document: Json = field(default_factory=dict, repr=False)
     model: str | None = None
     num_ctx: int | None = None
-    runner_options: tuple[object, ...] = ()
-    unloads: bool = False
     omits_usage: bool = False
     batched: bool = False
 
@@ -47,8 +33,6 @@ def read_request(route: Route, body: bytes) -> Asked:
         document,
         model=model if isinstance(model, str) and model else None,
         num_ctx=as_count(options.get("num_ctx")) or None,
-        runner_options=(native.get("shift"), *map(options.get, _RUNNER_OPTIONS)),
-        unloads=_is_zero(native.get("keep_alive")),
         omits_usage=route.dialect is OPENAI
         and not route.embeds
         and document.get("stream") is True
@@ -76,10 +60,3 @@ def as_count(value: object) -> int | None:
 def folded(value: object) -> Json:
     """Go matches the fields of a struct without regard to case, and some .NET clients rely on it."""
     return {key.lower(): item for key, item in as_object(value).items()}
-
-
-def _is_zero(keep_alive: object) -> bool:
-    try:
-        return parse_duration(str(keep_alive).lstrip("+-")) == 0
-    except ValueError:
-        return False

@@ -22,11 +22,14 @@ NAMED_EVENTS = Dialect("input_tokens", "output_tokens", re.compile(rb'"usage"|"e
 
 @dataclass(frozen=True)
 class Route:
-    dialect: Dialect
+    dialect: Dialect | None  # None if the usage in its replies is not read
     embeds: bool = False
 
 
-INFERENCE = {
+# Its request is a form with a recording in it, which is streamed like any other upload.
+_TRANSCRIPTIONS = "/v1/audio/transcriptions"
+
+INFERENCE = {path: Route(None) for path in routes.INFERENCE if path != _TRANSCRIPTIONS} | {
     routes.CHAT: Route(NATIVE),
     routes.GENERATE: Route(NATIVE),
     routes.EMBED: Route(NATIVE, embeds=True),

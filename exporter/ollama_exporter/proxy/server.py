@@ -5,17 +5,17 @@ import concurrent.futures
 import functools
 import ipaddress
 import logging
-import re
 import socket
 import threading
-from typing import Any
+import time
 from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp import web
 
 from ollama_exporter.proxy.accounting import Account
-from ollama_exporter.proxy.history import HistoryCheck
+from ollama_exporter.proxy.connections import CHECK_CONNECTIONS, Connection, accept, claim_descriptors
+from ollama_exporter.proxy.history import HistoryChecks
 from ollama_exporter.proxy.relay import Relay, drop_invented_headers
 from ollama_exporter.records.errors import UserError
 from ollama_exporter.sources.endpoint import Endpoint
@@ -28,28 +28,10 @@ _CONNECT_SECONDS = 10.0
 # Longer than any client's pool keeps an idle connection, so that the client is the one to close it.
 _IDLE_SECONDS = 3630.0
 _HEADER_BYTES = 64 << 10
-_HTTP2_OFFER = re.compile(rb"[A-Z]+ \S+ HTTP/1\.1\r\n(?:[^\r]+\r\n)*?((?i:upgrade): h2c\r\n)")
 
 log = logging.getLogger(__name__)
 # aiohttp's own reports of a bad request quote it, and it may hold a prompt.
 _SILENT = logging.Logger("aiohttp.server", logging.CRITICAL + 1)
-
-
-class _Connection(web.RequestHandler):
-    """Cancels the running request when the client goes, which aiohttp 3.8 has no option for."""
-
-    task: "asyncio.Task[Any] | None" = None
-
-    def data_received(self, data: bytes) -> None:
-        # Java's HttpClient offers HTTP/2 with each request, and aiohttp 3.8 then loses the body.
-        if not self.task and (offer := _HTTP2_OFFER.match(data)):
-            data = data[: offer.start(1)] + data[offer.end(1) :]
-        super().data_received(data)
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        if self.task:
-            self.task.cancel()
-        super().connection_lost(exc)
 
 
 def _is_listener(upstream: Endpoint, sock: socket.socket) -> bool:
@@ -70,6 +52,7 @@ class Proxy:
                 "set --ollama.url to where Ollama listens, and --proxy.listen-address to another port"
             )
         tracker.enable_proxy()
+        self._limit = claim_descriptors()
         self._sock = sock
         self._upstream = upstream
         self._tracker = tracker
@@ -96,11 +79,13 @@ class Proxy:
                 raise
             self._started.set_exception(error)
 
-    def _session(self) -> aiohttp.ClientSession:
+    def _session(self, connections: int) -> aiohttp.ClientSession:
         """Adds nothing to a request, remembers nothing of a reply, and never gives up on a slow one."""
         tls = self._upstream.ssl_context()
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=tls) if tls else aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=connections, ssl=tls)
+            if tls
+            else aiohttp.TCPConnector(limit=connections),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
@@ -109,41 +94,41 @@ class Proxy:
 
     async def _serve(self) -> None:
         loop = asyncio.get_running_loop()
-        async with self._session() as session:
-            history = HistoryCheck(session, self._upstream, self._tracker)
+        async with self._session(self._limit) as session, self._session(CHECK_CONNECTIONS) as checks:
+            history = HistoryChecks(checks, self._upstream, self._tracker)
             account = functools.partial(Account, self._tracker, history)
-            runner = self._runner(Relay(session, self._upstream.url, account))
+            runner = self._runner(Relay(session, self._upstream.url, account, self._limit))
             await runner.setup()
             manager = runner.server
             assert manager
-            listener = await loop.create_server(
-                lambda: _Connection(
-                    manager,
-                    loop=loop,
-                    logger=_SILENT,
-                    access_log=None,  # type: ignore[arg-type]
-                    auto_decompress=False,
-                    keepalive_timeout=_IDLE_SECONDS,
-                    max_line_size=_HEADER_BYTES,
-                    max_field_size=_HEADER_BYTES,
-                ),
-                sock=self._sock,
-                backlog=socket.SOMAXCONN,
+            connection = functools.partial(
+                Connection,
+                manager,
+                loop=loop,
+                logger=_SILENT,
+                access_log=None,  # type: ignore[arg-type]
+                auto_decompress=False,
+                keepalive_timeout=_IDLE_SECONDS,
+                max_line_size=_HEADER_BYTES,
+                max_field_size=_HEADER_BYTES,
             )
-            self._started.set_result(loop)
-            await self._closing.wait()
-            listener.close()
+            with self._sock:
+                accepting = asyncio.create_task(accept(self._sock, manager, self._limit, connection))
+                self._started.set_result(loop)
+                await self._closing.wait()
+                accepting.cancel()
+                await asyncio.wait([accepting])
             await self._drain(manager)
 
     def _runner(self, relay: Relay) -> web.AppRunner:
         async def handle(request: web.Request) -> web.StreamResponse:
             connection, task = request.protocol, asyncio.current_task()
-            assert isinstance(connection, _Connection) and task
+            assert isinstance(connection, Connection) and task
             connection.task = task
             try:
                 return await relay(request)
             finally:
-                connection.task = None
+                connection.task, connection.last_used = None, time.monotonic()
 
         app = web.Application()
         app.router.add_route("*", r"/{path:[\s\S]*}", handle)

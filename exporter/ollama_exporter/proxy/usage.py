@@ -4,7 +4,7 @@ import json
 import re
 
 from ollama_exporter.proxy.request import Json, as_count, as_object
-from ollama_exporter.proxy.routes import EXAMINED_BYTES, NATIVE, Route
+from ollama_exporter.proxy.routes import EXAMINED_BYTES, NATIVE, Dialect, Route
 from ollama_exporter.records.snapshot import Usage
 
 STREAM_TYPES = ("application/x-ndjson", "text/event-stream")
@@ -20,8 +20,8 @@ _ZERO_USAGE = re.compile(rb',"usage":\{"prompt_tokens":0,(?:[^{}]|\{[^{}]*\})*\}
 class Reader:
     """A reply that is one JSON document."""
 
-    def __init__(self, route: Route) -> None:
-        self._dialect = route.dialect
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
         self._pending = bytearray()
         self._numbers: dict[str, int] = {}
         self.model: str | None = None
@@ -102,10 +102,12 @@ class StreamReader(Reader):
                     self._read(line)
 
 
-def reader_for(route: Route, content_type: str) -> Reader:
+def reader_for(route: Route, content_type: str) -> Reader | None:
+    if not route.dialect:
+        return None
     if content_type in STREAM_TYPES:
-        return StreamReader(route)
-    return EmbeddingsReader(route) if route.embeds else Reader(route)
+        return StreamReader(route.dialect)
+    return EmbeddingsReader(route.dialect) if route.embeds else Reader(route.dialect)
 
 
 class UsageFilter:

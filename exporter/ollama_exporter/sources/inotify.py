@@ -2,8 +2,9 @@
 
 import contextlib
 import os
-import select
 from collections.abc import Iterable
+
+from ollama_exporter.sources.waiting import until_readable
 
 _MODIFY, _ATTRIB, _MOVE_SELF = 0x2, 0x4, 0x800  # Deleting a file changes its attributes.
 
@@ -22,7 +23,7 @@ class Changes:
             )
 
     def wait(self, timeout: float) -> bool:
-        changed = bool(select.select([self._queue] if self._queue >= 0 else [], [], [], timeout)[0])
+        changed = until_readable(self._queue, timeout)
         if changed:
             os.read(self._queue, 65536)
         return changed

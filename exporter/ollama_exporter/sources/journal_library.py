@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -13,6 +12,7 @@ from systemd import journal
 from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.logs import MAX_LINE, LogBatch
 from ollama_exporter.sources.journal_records import Match, Record, batch_of
+from ollama_exporter.sources.waiting import until_readable
 
 _BATCH = 500
 # Every page of a journal file that has been read stays in our RSS until the reader is closed.
@@ -59,7 +59,7 @@ class Library:
                     size = len(batch.entries) + batch.too_long
                     count += size + 1
                     if size < _BATCH:
-                        select.select([reader], [], [])
+                        until_readable(reader.fileno())
                         time.sleep(_GATHER)
                         if _has_shrunk(sizes) or reader.process() == journal.INVALIDATE:
                             break

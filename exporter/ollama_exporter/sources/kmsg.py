@@ -1,13 +1,13 @@
 """The kernel's ring buffer, for hosts whose journal does not have its messages."""
 
 import os
-import select
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.logs import Entry, LogBatch, Origin
+from ollama_exporter.sources.waiting import until_readable
 
 DEVICE = Path("/dev/kmsg")
 _BATCH = 1000
@@ -38,7 +38,7 @@ def follow() -> Iterator[LogBatch]:
         while entries := _available(descriptor):
             yield LogBatch(live=False, entries=entries)
         yield LogBatch(live=True)
-        while select.select([descriptor], [], []):
+        while until_readable(descriptor):
             yield LogBatch(live=True, entries=_available(descriptor))
     finally:
         os.close(descriptor)

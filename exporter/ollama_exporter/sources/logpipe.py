@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import select
 import sys
 import termios
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.logs import LogBatch
 from ollama_exporter.sources.lines import CHUNK, Lines
 from ollama_exporter.sources.saved import unreadable
+from ollama_exporter.sources.waiting import until_readable
 
 FIRST_PAUSE = 1.5  # seconds. `docker logs -f` and its like take a while to begin with their history.
 PAUSE = 0.1  # A pipe that is silent for this long has no more for now.
@@ -55,7 +55,7 @@ class LogPipe:
     def _read(self, descriptor: int) -> Iterator[LogBatch]:
         lines, pause, read = Lines(), FIRST_PAUSE, 0
         while True:
-            if not select.select([descriptor], [], [], pause)[0]:
+            if not until_readable(descriptor, pause):
                 pause = PAUSE
                 yield LogBatch(live=True)
             backlog = self._backlog

@@ -106,9 +106,9 @@ class Tracker:
         with self._locked() as state:
             state.proxied.is_on = True
 
-    def proxy_started(self, model: str | None, endpoint: str) -> ProxyLabels:
+    def proxy_started(self, model: str | None, endpoint: str, client: ProxyClient) -> ProxyLabels:
         with self._locked() as state:
-            return state.proxied.started(model, endpoint)
+            return state.proxied.started(model, endpoint, client)
 
     def proxy_finished(self, labels: ProxyLabels, exchange: ProxiedRequest) -> None:
         with self._locked() as state:

@@ -8,7 +8,7 @@ from ollama_exporter.records import routes
 from ollama_exporter.records.events.requests import Answered
 from ollama_exporter.records.names import is_address
 
-Told = Callable[[str], None]
+Told = Callable[[Answered], None]
 
 _MAX_WAITING = 256
 
@@ -65,4 +65,4 @@ def lasted(line: Answered, seconds: float) -> bool:
 
 def _tell(waiting: _Waiting, line: Answered) -> None:
     if waiting.tell and is_address(line.client):
-        waiting.tell(line.client)
+        waiting.tell(line)

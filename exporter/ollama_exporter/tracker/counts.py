@@ -33,6 +33,9 @@ class RequestCounts:
         lost.set(losses=lost.request.losses | {loss})
         if not at.listed:
             return
+        refused = loss in (Loss.REJECTED, Loss.REJECTED_BY_BATCH)
+        if refused and at.counted and at.time and (passed := self._proxied.requests.refusal_logged(at.time)):
+            lost.set(model=passed.model)
 
         def count(runner: RunnerState | None) -> None:
             tally, request = self._tally(lost, runner), lost.request
@@ -54,7 +57,7 @@ class RequestCounts:
         runner = chat.trail.current.runner
         if self.log_shows_drops:
             return
-        if self._proxied.can_render and self._proxied.serving(runner.facts.weights if runner else None):
+        if self._proxied.requests.was_checked(runner.facts.weights if runner else None, chat.request.kept):
             chat.set(losses=chat.request.losses | {Loss.HISTORY_DROPPED})
         else:
             self.lose(chat, Loss.HISTORY_INFERRED, chat.at)
@@ -87,8 +90,8 @@ class RequestCounts:
     def await_client(self, ended: OpenRequest) -> None:
         request = ended.request
 
-        def tell(address: str) -> None:
-            client = self._proxied.client(address, request.kept)
+        def tell(line: Answered) -> None:
+            client = self._proxied.requests.client(line, request.kept)
             for each in (ended, *ended.earlier):
                 each.set(client=client)
             for loss in request.losses:
@@ -108,7 +111,7 @@ class RequestCounts:
         if lasted(line, runner.seconds or 0):
             self._context_change = runner
             if is_address(line.client) and at.listed:
-                client = self._proxied.client(line.client, None)
+                client = self._proxied.requests.client(line, None)
                 self._tallies.of(runner).note_client(Trouble.CONTEXT_CHANGE, runner.ended, client)
 
     def cuts(self) -> tuple[Request, ...]:
@@ -122,8 +125,8 @@ class RequestCounts:
             running.set(context=runner.facts.context)
         # Of several names on one runner, only the proxy knows which was asked for.
         if runner and not running.request.model and self._proxied.is_on:
-            names = self._proxied.serving(runner.facts.weights)
-            running.set(model=names.pop() if len(names) == 1 else None)
+            weights, request = runner.facts.weights, running.request
+            running.set(model=self._proxied.requests.name_asked_for(weights, request.kept, request.time))
         return (
             self._tallies.named(running.request.model) if running.request.model else self._tallies.of(runner)
         )

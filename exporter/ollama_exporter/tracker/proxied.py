@@ -3,8 +3,8 @@
 import re
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 from ollama_exporter.records import routes, versions
@@ -20,12 +20,14 @@ from ollama_exporter.records.snapshot import (
     ProxyTally,
     Server,
     Usage,
+    Visible,
 )
 from ollama_exporter.records.thresholds import NEARLY_FULL
 from ollama_exporter.sizing.settings import configured_context
-from ollama_exporter.tracker.activity import Doubt
 from ollama_exporter.tracker.bounded import frozen
 from ollama_exporter.tracker.buckets import Buckets
+from ollama_exporter.tracker.proxy_requests import Passed, ProxyRequests
+from ollama_exporter.tracker.proxy_requests import ProxyClient as ProxyClient
 from ollama_exporter.tracker.runner import RunnerState
 from ollama_exporter.tracker.tallies import Tallies
 
@@ -33,8 +35,6 @@ FIRST_TOKEN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 12
 
 _LOCAL_SUFFIX = re.compile(r": *local$", re.IGNORECASE)
 _MAX_WAITING = 1024
-_MAX_SERVED = 256
-_LOG_DELAY = 2.5  # seconds after a request's end in which its lines are read
 _ECHO_SECONDS = 10.0  # for which the log may still show a truncation that the proxy is counting
 
 
@@ -45,12 +45,11 @@ class ProxyLabels(NamedTuple):
     endpoint: str
 
 
-class ProxyClient(NamedTuple):
-    product: str = "other"  # from a fixed list
-    address: str = ""
+class Refuser(Enum):
+    """Who found a prompt too long, to judge by the reply."""
 
-    def __str__(self) -> str:
-        return self.address if self.product == "other" else f"{self.address} ({self.product})".strip()
+    OLLAMA = auto()
+    RUNNER = auto()
 
 
 class ProxiedRequest(NamedTuple):
@@ -65,8 +64,9 @@ class ProxiedRequest(NamedTuple):
     fills_context: bool = False  # The prompt went into one context, whose size can be known.
     num_ctx: int | None = None
     client: ProxyClient = ProxyClient()
-    too_long: bool = False  # Ollama itself refused the prompt.
-    seconds: float = 0
+    refused_by: Refuser | None = None
+    dropped_history: bool | None = None  # None if that was not checked
+    seconds: float = 0  # since it was passed on
 
 
 class _Prompt(NamedTuple):
@@ -74,13 +74,6 @@ class _Prompt(NamedTuple):
     tokens: int
     num_ctx: int | None
     ended: float  # on the monotonic clock
-
-
-class _Served(NamedTuple):
-    began: float
-    ended: float
-    model: str
-    request: ProxiedRequest
 
 
 class _Route:
@@ -113,15 +106,15 @@ class Proxied:
         self._infos: dict[str, ModelInfo] = {}
         self._loaded: dict[str, RunnerState] = {}
         self._server = Server()
-        self._log_shows_fill = False
+        self._visible = Visible()
         self._echoes_until = 0.0
-        self._served: deque[_Served] = deque(maxlen=_MAX_SERVED)
+        self.requests = ProxyRequests(self.weights)
         self.is_on = self.can_render = False
 
     def observe(
-        self, seen: Observation, server: Server, loaded: Sequence[RunnerState], log_shows_fill: bool
+        self, seen: Observation, server: Server, loaded: Sequence[RunnerState], visible: Visible
     ) -> None:
-        self._server, self._log_shows_fill = server, log_shows_fill
+        self._server, self._visible = server, visible
         self._loaded = {runner.ps.name: runner for runner in loaded if runner.ps}
         if api := seen.api:
             models = [(m.name, m.digest) for m in api.installed] + [(m.name, m.digest) for m in api.loaded]
@@ -138,28 +131,27 @@ class Proxied:
             prompt = self._waiting.popleft()
             if not self._fill(prompt, polled_since=prompt.ended < seen.began) and prompt.ended >= seen.began:
                 self._waiting.append(prompt)
+        for passed in self.requests.unlogged_refusals():
+            self._lose(Loss.REJECTED, passed.model, passed.context, passed.client, passed.ended)
         self._forget(seen.time - (time.monotonic() - seen.began))
 
-    def started(self, model: str | None, endpoint: str) -> ProxyLabels:
+    def started(self, model: str | None, endpoint: str, client: ProxyClient) -> ProxyLabels:
         labels = ProxyLabels(self._label(model, served=False), endpoint)
         self._route(labels).in_flight += 1
+        if endpoint in routes.INFERENCE:
+            self.requests.began(labels.model, client)
         return labels
 
     def finished(self, labels: ProxyLabels, exchange: ProxiedRequest) -> None:
         self._routes[labels].in_flight -= 1
+        began_as = labels.model
         labels = labels._replace(model=self._label(exchange.model, exchange.served))
         self._tallies.named(labels.model)
         route = self._route(labels)
         route.requests[str(exchange.status)] += 1
         route.stream_errors += exchange.stream_failed
-        now = time.time()
         if labels.endpoint in routes.INFERENCE:
-            self._served.append(_Served(now - exchange.seconds, now, labels.model, exchange))
-        if exchange.too_long:
-            self._tallies.named(labels.model).lose(
-                Loss.REJECTED, now, True, None, self.context(labels.model, exchange.num_ctx)
-            )
-            self._tallies.named(labels.model).note_client(Loss.REJECTED, now, str(exchange.client))
+            self._passed(began_as, labels.model, exchange)
         route.usage = [total + (added or 0) for total, added in zip(route.usage, exchange.usage, strict=True)]
         if exchange.first_token_seconds is not None:
             route.first_token.add(exchange.first_token_seconds)
@@ -175,6 +167,8 @@ class Proxied:
         model = self._label(model, served=True)
         info, runner = self._infos.get(model), self._loaded.get(model)
         facts = runner.facts if runner else None
+        if info and info.mlx:
+            return info.model.trained_context  # MLX cuts nothing at its context.
         if info and (num_ctx or not (facts and facts.context_reduced)):
             asked = info._replace(num_ctx=num_ctx or info.num_ctx)
             if configured := configured_context(asked, self._server):
@@ -189,30 +183,6 @@ class Proxied:
         info = self._infos.get(self._label(model, served=True))
         return info.weights if info else None
 
-    def serving(self, weights: str | None) -> set[str]:
-        """The names on these weights, or on any, that have a request under way or just had one."""
-        running = (labels.model for labels, route in self._routes.items() if route.in_flight)
-        names = {*running, *(served.model for served in self._recent())} - {UNKNOWN}
-        return {name for name in names if not weights or self.weights(name) == weights}
-
-    def weights_behind(self, doubt: Doubt) -> set[str | None]:
-        """Those of the requests that ran at the time, with a prompt of that size."""
-        return {
-            self.weights(model)
-            for began, ended, model, request in self._served
-            if began <= doubt.until and doubt.since <= ended and request.usage.prompt_tokens == doubt.tokens
-        }
-
-    def client(self, address: str, tokens: int | None) -> str:
-        """An address from the access log, with the product that it was if the proxy saw the request."""
-        alike = (s.request for s in self._recent() if tokens in (None, s.request.usage.prompt_tokens))
-        clients = {str(request.client) for request in alike if request.client.address == address}
-        return clients.pop() if len(clients) == 1 else address
-
-    def _recent(self) -> Iterator[_Served]:
-        since = time.time() - _LOG_DELAY
-        return takewhile(lambda served: served.ended > since, reversed(self._served))
-
     def expect_echoes(self) -> None:
         self._echoes_until = time.monotonic() + _ECHO_SECONDS
 
@@ -222,9 +192,9 @@ class Proxied:
 
     def dropped_history(self, model: str, context: int | None, client: ProxyClient) -> None:
         self.expect_echoes()
-        tally, now = self._tallies.named(self._label(model, served=True)), time.time()
-        tally.lose(Loss.HISTORY_DROPPED, now, True, None, context)
-        tally.note_client(Loss.HISTORY_DROPPED, now, str(client))
+        model = self._label(model, served=True)
+        self.requests.dropped_history(model)
+        self._lose(Loss.HISTORY_DROPPED, model, context, client, time.time())
 
     def frozen(self) -> ProxyTally:
         return ProxyTally(
@@ -249,7 +219,34 @@ class Proxied:
             self._routes[labels] = _Route()
         return self._routes[labels]
 
+    def _passed(self, began_as: str, model: str, exchange: ProxiedRequest) -> None:
+        now, tokens = time.time(), exchange.usage.prompt_tokens if exchange.fills_context else None
+        passed = Passed(model, exchange.client, now - exchange.seconds, now, tokens)
+        passed.checked = exchange.dropped_history is not None
+        self.requests.ended(began_as, passed, bool(exchange.dropped_history))
+        if exchange.refused_by:
+            passed.context = self.context(model, exchange.num_ctx)
+            if exchange.refused_by is Refuser.RUNNER and self._visible.log:
+                self.requests.refused(passed)
+            else:
+                self._lose(Loss.REJECTED, model, passed.context, passed.client, now)
+
+    def _lose(self, loss: Loss, model: str, context: int | None, client: ProxyClient, when: float) -> None:
+        tally = self._tallies.named(model)
+        tally.lose(loss, when, True, None, context)
+        tally.note_client(loss, when, str(client))
+
+    def _is_configured(self, model: str, num_ctx: int) -> bool:
+        """Whether a request gets the same context as it would without its num_ctx."""
+        info = self._infos.get(model)
+        configured = configured_context(info, self._server) if info else None
+        return configured is not None and configured.tokens == self.context(model, num_ctx)
+
     def _overridden(self, model: str, client: str, tokens: int) -> None:
+        if self._is_configured(model, tokens):
+            if earlier := self._overrides.get(model, {}).get(client):
+                self._overrides[model][client] = earlier._replace(tokens=None)
+            return
         clients = self._overrides.setdefault(model, {})
         requests = clients[client].requests if client in clients else 0
         clients[client] = Override(requests + 1, tokens, time.time())
@@ -261,7 +258,7 @@ class Proxied:
         if context := self.context(prompt.labels.model, prompt.num_ctx, polled_since):
             fill = prompt.tokens / context
             self._route(prompt.labels).fill.add(fill)
-            if NEARLY_FULL < fill <= 1 and prompt.labels.endpoint in GENERATING and not self._log_shows_fill:
+            if NEARLY_FULL < fill <= 1 and prompt.labels.endpoint in GENERATING and not self._visible.prompts:
                 self._tallies.named(prompt.labels.model).note(
                     Trouble.NEARLY_FULL, time.time(), prompt.tokens, context
                 )

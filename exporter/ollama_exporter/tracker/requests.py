@@ -93,6 +93,7 @@ class Requests:
     def answered(self, line: Answered, at: When) -> None:
         """The access line of an inference request."""
         self.trails.answered()
+        self._counts.clients.began()  # What ends now must not get the address of the line before.
         if line.route in routes.GENERATING:
             # Before 0.30 no task follows a cut, and this line is all there is of its end.
             for each in (*self._cuts, *self._dropped):

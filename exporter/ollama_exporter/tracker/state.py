@@ -115,7 +115,7 @@ class State:
         self.counts.add_late_fills()
         if self.proxied.is_on:
             server = self.describe_server()
-            self.proxied.observe(self.seen, server, self.listing.current, self.visible(server).prompts)
+            self.proxied.observe(self.seen, server, self.listing.current, self.visible(server))
 
     def judge_doubts(self, seen: Observation) -> None:
         """Asks the proxy and the polls about the requests that the log alone ties to no runner."""
@@ -126,7 +126,7 @@ class State:
         trails.incomplete &= not seen.api
         for trail in list(trails.unknown):
             if (doubt := trail.doubt) and doubt.read < seen.began:
-                weights = self.proxied.weights_behind(doubt)
+                weights = self.proxied.requests.weights_behind(doubt)
                 left = [runner for runner in trail.suspects if runner and runner.facts.weights in weights]
                 left, again = (left, False) if len(left) == 1 else self.activity.judge(doubt, trail.suspects)
                 trail.doubt = doubt if again else None
