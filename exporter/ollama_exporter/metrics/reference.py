@@ -13,7 +13,8 @@ _INTRODUCTION = """\
   it is installed, and after that for the 64 removed models that were used last.
 - Counters count from the exporter's start, and exist at 0 for every installed model. The log's backlog
   sets only the `*_last_*` gauges, so a restart counts nothing twice.
-- `model` is spelled as in `ollama list`. It is `unknown` for a line that fits no model, or several.
+- `model` is spelled as in `ollama list`. It is `unknown` for a request whose
+  [runner could not be told](requests.md#which-model-a-request-is-counted-for).
 - `device` is Ollama's name for it, such as `CUDA0`. All host memory is `CPU`.
 - `path` is one of Ollama's routes, or `other`.
 """
