@@ -40,6 +40,15 @@ def test_a_file_needs_no_server_and_has_the_shape_of_an_installed_model(files):
     assert plan(files["a"], "--ollama.version=0.24")["runner"] == "llama.cpp"
 
 
+def test_with_no_server_the_room_is_this_hosts(files, tmp_path):
+    figures = {"MemTotal": 64 << 20, "MemFree": 0, "MemAvailable": 9 << 20, "SwapTotal": 0, "SwapFree": 0}
+    (tmp_path / "meminfo").write_text("".join(f"{name}: {kib} kB\n" for name, kib in figures.items()))
+    answer = plan(
+        files["a"], "--collector.memory", f"--path.procfs={tmp_path}", f"--path.cgroupfs={tmp_path}"
+    )
+    assert (answer["budget_bytes"], answer["on_gpu"], answer["configured_context"]) == (8 * GIB, False, 4096)
+
+
 def test_embeddings_that_stay_in_ram_need_no_vram(tmp_path):
     def in_ram(metadata, shapes):
         (row,) = plan(

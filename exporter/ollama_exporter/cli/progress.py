@@ -4,10 +4,11 @@ import contextlib
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from ollama_exporter.records.units import printable
 
-Advance = Callable[[str, int, int | None], None]  # what is being read, and bytes done of how many
+Advance = Callable[[Path | str, int, int | None], None]  # what is being read, and bytes done of how many
 
 _SHOW_AFTER = 0.3  # seconds
 
@@ -35,7 +36,10 @@ def progress_bar() -> Iterator[Advance]:
     timer.start()
     try:
         yield lambda what, done, total: bar.update(
-            task, description=printable(what), completed=done, total=total
+            task,
+            description=printable(what.name if isinstance(what, Path) else what),
+            completed=done,
+            total=total,
         )
     finally:
         timer.cancel()

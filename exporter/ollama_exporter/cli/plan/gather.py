@@ -1,21 +1,23 @@
 """Reads the machine and the models. What needs a server, or Linux, is imported only once it is wanted."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ollama_exporter.cli.plan.inputs import Inputs, inputs_for
-from ollama_exporter.cli.plan.machine import Given, Machine, describe, for_this_system, is_listening
+from ollama_exporter.cli.plan.machine import Given, Machine, describe
 from ollama_exporter.cli.plan.models import (
     Found,
     Origin,
-    Show,
     from_file,
     from_server,
     is_installed,
     origin_of,
 )
 from ollama_exporter.cli.progress import progress_bar
+from ollama_exporter.collect import glance
+from ollama_exporter.collect.glance import Show
 from ollama_exporter.collect.target import Target
 from ollama_exporter.records.errors import UserError
 from ollama_exporter.records.period import Period
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 def monitor_for(target: Target) -> "Monitor":
     from ollama_exporter.collect.monitor import Monitor
 
-    return Monitor(for_this_system(target._replace(collectors=target.collectors - {"kernel"})))
+    return Monitor(target._replace(collectors=target.collectors - {"kernel"}))
 
 
 def read_installed(monitor: "Monitor", name: str) -> Inputs:
@@ -43,7 +45,7 @@ def read_installed(monitor: "Monitor", name: str) -> Inputs:
 
 def read_all(words: Sequence[str], arguments: argparse.Namespace, target: Target) -> list[Inputs]:
     given = Given(arguments.memory, tuple(arguments.gpu), arguments.ollama_version, target.reserve)
-    machine, show = _look(for_this_system(target), given)
+    machine, show = _look(target, given)
     use_registry = bool(arguments.registry or arguments.registry_url)
     origins = {word: origin_of(word, machine.snapshot.installed, use_registry) for word in words}
     # What is here comes first, so that a mistake in it is known before any registry is asked.
@@ -59,43 +61,52 @@ def read_all(words: Sequence[str], arguments: argparse.Namespace, target: Target
 
 def read_traffic(target: Target, since: float | None) -> tuple[Snapshot, list[str]]:
     """The server with its whole log, or else a saved log alone, and what could not be read of it."""
-    period = Period(since, None)
-    if target.log_files and not is_listening(target):
-        from ollama_exporter.collect.saved_logs import read_saved_logs
+    period, listening = Period(since, None), glance.is_listening(target)
+    if _on_linux() and (listening or not target.log_files):
+        from ollama_exporter.collect.monitor import Monitor
 
-        tracker = Tracker(target.unit, saved_log=True, period=period, reserve=target.reserve)
-        with progress_bar() as advance:
-            problems = read_saved_logs(
-                target.log_files,
-                target.unit,
-                tracker,
-                lambda path, done, size: advance(path.name, done, size),
-            )
-        return tracker.snapshot(with_history=True), problems
-    from ollama_exporter.collect.monitor import Monitor
-
-    monitor = Monitor(for_this_system(target), period=period)
-    monitor.examine()
-    snapshot = monitor.tracker.snapshot(with_history=True)
-    if absent := describe(snapshot, Given()).absent:
-        raise UserError(
-            f"{absent}. Without a server, name a .gguf file, a model with --registry, or --logs.file"
-        )
-    return snapshot, []
+        monitor = Monitor(target, period=period)
+        monitor.examine()
+        snapshot = monitor.tracker.snapshot(with_history=True)
+        if absent := describe(snapshot, Given()).absent:
+            raise UserError(f"{absent}. Or give a .gguf file, a name with --registry, or --logs.file")
+        return snapshot, []
+    if not target.log_files:
+        raise UserError("the traffic is only in Ollama's log; give it with --logs.file, or name a MODEL")
+    tracker = Tracker(target.unit, saved_log=True, period=period, reserve=target.reserve)
+    problems = _read_logs(target, tracker)
+    return tracker.snapshot(with_history=True), problems
 
 
 def _look(target: Target, given: Given) -> tuple[Machine, Show]:
-    reads_this_host = target.collectors and not given.has_hardware
-    if reads_this_host or target.log_files or target.journal_directory or is_listening(target):
+    listening = glance.is_listening(target)
+    if _on_linux() and (listening or target.log_files or target.journal_directory):
         monitor = monitor_for(target)
         monitor.read_settings()
         return describe(monitor.tracker.snapshot(), given), monitor.poller.api.info
-    absent = f"cannot reach Ollama at {target.endpoint.url}; start it, or point --ollama.url at it"
 
-    def show(model: Installed) -> ModelInfo:
-        raise UserError(absent)
+    def refuse(model: Installed) -> ModelInfo:
+        raise glance.unreachable(target)
 
-    return describe(Tracker(target.unit).snapshot(), given, absent), show
+    tracker = Tracker(target.unit, reserve=target.reserve)
+    at_host = _on_linux() and not given.has_hardware
+    seen, show = glance.at_api(target) if listening else (glance.without_server(target, at_host), refuse)
+    if target.log_files:
+        _read_logs(target, tracker)
+    tracker.observe(seen)
+    return describe(tracker.snapshot(), given), show
+
+
+def _on_linux() -> bool:
+    """Processes, memory and the following of logs are read in ways that only Linux has."""
+    return sys.platform == "linux"
+
+
+def _read_logs(target: Target, tracker: Tracker) -> list[str]:
+    from ollama_exporter.collect.saved_logs import read_saved_logs
+
+    with progress_bar() as advance:
+        return read_saved_logs(target.log_files, target.unit, tracker, advance)
 
 
 def _from_registries(

@@ -1,12 +1,8 @@
 """The machine that a plan is for: the server as it is, or the hardware and version that were given."""
 
-import socket
-import sys
 from collections.abc import Sequence
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
-from ollama_exporter.collect.target import Target
 from ollama_exporter.records.errors import UserError
 from ollama_exporter.records.events.startup import DeviceFound, ServerSettings
 from ollama_exporter.records.price import Room
@@ -19,7 +15,6 @@ from ollama_exporter.sizing.fit import GPU_RESERVE, reserve_for
 from ollama_exporter.sizing.settings import default_context
 
 _SETTINGS = ("parallel", "kv_cache_type", "flash_attention")
-_CONNECT_TIMEOUT = 2.0
 
 
 class Given(NamedTuple):
@@ -59,25 +54,11 @@ class Machine(NamedTuple):
         return next((s.problem for s in self.snapshot.sources if s.source in sources and s.problem), None)
 
 
-def is_listening(target: Target) -> bool:
-    try:
-        address = (urlsplit(target.endpoint.url).hostname, target.endpoint.port)
-        socket.create_connection(address, _CONNECT_TIMEOUT).close()
-    except OSError:
-        return False
-    return True
-
-
-def for_this_system(target: Target) -> Target:
-    """Every collector reads something that only Linux has."""
-    return target if sys.platform == "linux" else target._replace(collectors=frozenset())
-
-
-def describe(snapshot: Snapshot, given: Given, absent: str | None = None) -> Machine:
+def describe(snapshot: Snapshot, given: Given) -> Machine:
     problems = {state.source: state.problem for state in snapshot.sources}
     if problem := problems.get("file"):
         raise UserError(problem)
-    absent = absent or (None if snapshot.installed else problems.get("api"))
+    absent = None if snapshot.installed else problems.get("api")
     server, room, reserve = snapshot.server, snapshot.room, snapshot.reserve
     unseen: tuple[str, ...] = ()
     if not server.settings:

@@ -3,15 +3,16 @@
 import difflib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import StrEnum, auto
 from pathlib import Path
 from typing import NamedTuple
 
 from ollama_exporter.cli.plan.machine import Machine
+from ollama_exporter.collect.glance import Show
 from ollama_exporter.records.errors import UserError
 from ollama_exporter.records.names import canonical
-from ollama_exporter.records.readings import Installed, ModelInfo
+from ollama_exporter.records.readings import Installed
 from ollama_exporter.records.reference import has_host
 from ollama_exporter.records.stored import StoredModel
 from ollama_exporter.sources.model_files import read_model_file
@@ -31,9 +32,6 @@ class Found(NamedTuple):
     name: str
     origin: Origin
     stored: StoredModel
-
-
-Show = Callable[[Installed], ModelInfo]
 
 
 def origin_of(word: str, installed: Sequence[Installed], use_registry: bool) -> Origin:

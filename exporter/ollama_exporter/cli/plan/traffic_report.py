@@ -8,7 +8,7 @@ from ollama_exporter.records.units import format_bytes, format_tokens
 
 def print_review(review: Review) -> None:
     output, snapshot = console(), review.snapshot
-    source = "from the traffic in its log" if snapshot.now else "from a saved log, since no server answers"
+    source = "from the traffic in its log" if snapshot.now else "from a saved log"
     say(output, f"{' '.join(filter(None, ('Ollama', snapshot.server.version)))}, sized {source}", "bold")
     output.print()
     if review.uses:
