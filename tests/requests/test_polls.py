@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from ollama_exporter.tracker import requests
+from ollama_exporter.tracker import counts
 from tests.support import lines
 from tests.support.exporter import exporter
 from tests.support.rig import Rig, runner
@@ -60,7 +60,7 @@ def test_a_line_from_before_the_first_poll_is_not_judged_by_what_came_later():
 
 
 def test_after_a_late_start_one_poll_names_a_trail_and_the_log_does_the_rest(monkeypatch):
-    monkeypatch.setattr(requests, "_LOG_DELAY", 0)
+    monkeypatch.setattr(counts, "_LOG_DELAY", 0)
     rig = TwoModels()
     rig.log(lines.prompt(4096, 100, task=700))
     rig.look(A)

@@ -153,7 +153,7 @@ class Tracker:
                 state.runners.changes,
                 state.access.catalog_changes + state.restarts,
                 search,
-                state.requests.doubts,
+                state.counts.doubts,
             )
 
     def sources(self) -> tuple[SourceState, ...]:

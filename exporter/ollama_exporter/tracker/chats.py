@@ -4,14 +4,43 @@ Each turn of a chat extends the last. When Ollama drops the oldest messages, the
 head, the system prompt, with a chat that had grown close to the context, and it is still long.
 """
 
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ollama_exporter.records.events.requests import CacheCompared, SlotCompared
 from ollama_exporter.tracker.bounded import remember
 
 _SHORTEST_HEAD = 12  # Any two chats share the template's first few tokens.
 _TAIL = 16  # tokens at the end of a prompt that the template may render otherwise in the next turn
 _MAX_CHATS = 256
+_MAX_COMPARED = 4096
+_OVERTAKEN_BY = 8  # tasks of other runners that can begin between a comparison and its own task
+
+
+class Comparisons:
+    """The lines in which a runner compares a new prompt with earlier ones. They name no runner or task."""
+
+    def __init__(self) -> None:
+        self._lines: deque[tuple[int, SlotCompared | CacheCompared]] = deque(maxlen=_MAX_COMPARED)
+        self._tasks = 0
+
+    def add(self, line: SlotCompared | CacheCompared) -> None:
+        self._lines.append((self._tasks, line))
+
+    def take(self, tokens: int, slot_lengths: Mapping[int, int]) -> dict[int, int]:
+        """What a prompt of this size shares with earlier ones, by their length."""
+        shared, others = {}, []
+        for tasks, line in self._lines:
+            if isinstance(line, CacheCompared) and abs(line.shared / max(tokens, 1) - line.share) < 0.00051:
+                shared[line.length] = line.shared
+            elif isinstance(line, SlotCompared) and line.tokens == tokens and line.task:
+                shared[slot_lengths.get(line.task[0], 0)] = line.shared
+            elif self._tasks - tasks < _OVERTAKEN_BY:
+                others.append((tasks, line))
+        self._lines = deque(others, _MAX_COMPARED)
+        self._tasks += 1
+        return shared
 
 
 @dataclass(eq=False, slots=True)

@@ -1,5 +1,6 @@
 """Adds requests and their losses to the tallies, each when its runner is known."""
 
+import time
 from collections import deque
 from functools import partial
 
@@ -10,6 +11,7 @@ from ollama_exporter.records.request import Loss, Request
 from ollama_exporter.records.settings import Engine
 from ollama_exporter.records.snapshot import Count, Cut
 from ollama_exporter.sizing.fit import needed_context
+from ollama_exporter.tracker.activity import Doubt
 from ollama_exporter.tracker.clients import Clients, lasted
 from ollama_exporter.tracker.proxied import Proxied
 from ollama_exporter.tracker.runner import RunnerState
@@ -18,6 +20,8 @@ from ollama_exporter.tracker.tallies import Tallies
 from ollama_exporter.tracker.tally import Tally
 from ollama_exporter.tracker.trail import OpenRequest
 from ollama_exporter.tracker.when import When
+
+_LOG_DELAY = 2.5  # seconds by which a line without a time of its own may be older than it seems
 
 
 class RequestCounts:
@@ -28,8 +32,12 @@ class RequestCounts:
         self._context_change: RunnerState | None = None
         self.clients = Clients()
         self.log_shows_drops = False
+        self.doubts = 0  # grows when a poll could name a request's runner
 
-    def lose(self, lost: OpenRequest, loss: Loss, at: When) -> None:
+    def lose(self, lost: OpenRequest, loss: Loss, when: When | None = None) -> None:
+        at = when or lost.at
+        if not lost.task:
+            self.doubt(lost, lost.at.time, exact=True)
         lost.set(losses=lost.request.losses | {loss})
         if not at.listed:
             return
@@ -52,6 +60,16 @@ class RequestCounts:
             self._cuts.append(lost)
         lost.trail.count(count)
 
+    def doubt(
+        self, running: OpenRequest, when: float | None, exact: bool = False, ended: bool = False
+    ) -> None:
+        """Has the polls look for the runner of a request. The newest of a trail tells the most."""
+        trail = running.trail.current
+        if not trail.runner and running.at.counted and when:
+            self.doubts += not trail.doubt
+            since, until = (when, when) if exact else (when - _LOG_DELAY, time.time())
+            trail.doubt = Doubt(since, until, running.request.kept, ended)
+
     def infer_dropped_history(self, chat: OpenRequest) -> None:
         """The debug log sees every drop. The proxy sees those of its own requests, but not their size."""
         runner = chat.trail.current.runner
@@ -60,7 +78,7 @@ class RequestCounts:
         if self._proxied.requests.was_checked(runner.facts.weights if runner else None, chat.request.kept):
             chat.set(losses=chat.request.losses | {Loss.HISTORY_DROPPED})
         else:
-            self.lose(chat, Loss.HISTORY_INFERRED, chat.at)
+            self.lose(chat, Loss.HISTORY_INFERRED)
 
     def add(self, ended: OpenRequest) -> None:
         def count(runner: RunnerState | None) -> None:

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -32,10 +31,12 @@ from ollama_exporter.records.events.requests import (
 )
 from ollama_exporter.records.request import Loss, Request
 from ollama_exporter.records.settings import Engine
-from ollama_exporter.tracker.activity import Doubt
 from ollama_exporter.tracker.bounded import remember
-from ollama_exporter.tracker.contexts import context_behind, cuts_at, has_slot, has_total
+from ollama_exporter.tracker.chats import Comparisons
+from ollama_exporter.tracker.contexts import has_slot, has_total
 from ollama_exporter.tracker.counts import RequestCounts
+from ollama_exporter.tracker.cuts import Cuts
+from ollama_exporter.tracker.embeddings import Embeddings
 from ollama_exporter.tracker.runner import RunnerState
 from ollama_exporter.tracker.runners import Runners
 from ollama_exporter.tracker.trail import OpenRequest, Trail
@@ -43,10 +44,7 @@ from ollama_exporter.tracker.trails import Trails
 from ollama_exporter.tracker.when import When
 
 _MAX_OPEN = 256
-_MAX_COMPARED = 4096
-_SPECIAL_TOKENS = 4  # by which an input that was cut to a limit can fall short of it
 _RETRY_WAIT = 5.0
-_LOG_DELAY = 2.5  # seconds by which a line without a time of its own may be older than it seems
 
 
 class Requests:
@@ -56,19 +54,15 @@ class Requests:
         # Task numbers restart in each runner, so two runners can have the same one open.
         self._open: dict[Task, list[OpenRequest]] = {}
         self._timed_task: Task | None = None
-        self._cuts: list[OpenRequest] = []  # whose task has not begun
-        self._dropped: list[OpenRequest] = []  # chats that the debug log says were shortened, likewise
-        self._too_long: list[tuple[Trail, When]] = []  # embeddings whose access line will tell what happened
-        self._refusing = False
-        self._compared: deque[SlotCompared | CacheCompared] = deque(maxlen=_MAX_COMPARED)
+        self._cuts, self._embeddings = Cuts(counts, self.trails), Embeddings(counts, self.trails)
+        self._comparisons = Comparisons()
         self._saving: list[Trail | None] = []
         self.seen: set[type] = set()
         self.largest_cache = 0
-        self.doubts = 0  # grows when a poll could name a request's runner
         self._handlers: dict[type, Callable[[Any, When], None]] = {
             SlotBusy: self._busy,
-            SlotCompared: lambda event, at: self._compared.append(event),
-            CacheCompared: lambda event, at: self._compared.append(event),
+            SlotCompared: lambda event, at: self._comparisons.add(event),
+            CacheCompared: lambda event, at: self._comparisons.add(event),
             PromptSaved: lambda event, at: self._saving.append(self.trails.saved(event)),
             PromptCacheState: self._cache_changed,
             PromptBegan: self._began,
@@ -78,8 +72,8 @@ class Requests:
             TimingsFollow: self._timings_follow,
             PromptEnded: self._ended,
             MlxPrompt: self._mlx_prompt,
-            PromptCut: self._cut,
-            ChatCut: self._chat_cut,
+            PromptCut: self._cuts.prompt_cut,
+            ChatCut: self._cuts.chat_cut,
             ContextShifted: self._shifted,
             PromptRejected: self._rejected,
             InputTooLong: self._input_too_long,
@@ -94,14 +88,10 @@ class Requests:
         """The access line of an inference request."""
         self.trails.answered()
         self._counts.clients.began()  # What ends now must not get the address of the line before.
-        if line.route in routes.GENERATING:
-            # Before 0.30 no task follows a cut, and this line is all there is of its end.
-            for each in (*self._cuts, *self._dropped):
-                if not each.task and not each.timed and PromptBegan not in self.seen:
-                    each.timed = True
-                    self._counts.await_client(each)
-        else:
-            self._embedding_answered(line.code == "200")
+        if line.route not in routes.GENERATING:
+            self._embeddings.answered(served=line.code == "200")
+        elif PromptBegan not in self.seen:
+            self._cuts.answered_without_task()
         self._counts.clients.answered(line)
         self._counts.answered(line, at)
 
@@ -116,64 +106,26 @@ class Requests:
     def settle(self, everything: bool) -> None:
         """Counts what no more lines will add to."""
         self._close_ended()
-        for trail in self.trails:
-            if everything:
-                self._close(trail)
-            elif not trail.running:
-                self._refuse(trail, before=time.time() - _RETRY_WAIT)
+        for trail in self.trails if everything else ():
+            self._close(trail)
+        self._embeddings.settle(math.inf if everything else time.time() - _RETRY_WAIT)
+        for trail in self.trails if everything else ():
+            trail.give_up()
 
     def server_restarted(self) -> None:
         self.settle(everything=True)
         self.trails.clear()
         self._counts.clients.clear()
-        self._cuts, self._dropped, self._too_long, self._saving = [], [], [], []
+        self._cuts.clear()
+        self._saving, self._comparisons = [], Comparisons()
         self._open.clear()
-        self._compared.clear()
-
-    # Lines that Ollama logs before the runner has the request
-
-    def _cut(self, event: PromptCut, at: When) -> None:
-        trail = self.trails.for_line(lambda runner: cuts_at(runner, event, self.trails.embeds(runner)))
-        request = Request(at.time, context=context_behind(event), sent=event.prompt, kept=event.kept)
-        cut = OpenRequest(request, trail, at)
-        self._cuts = [*self._cuts[1 - _MAX_OPEN :], cut]
-        self._lose(cut, Loss.PROMPT_CUT)
-
-    def _chat_cut(self, _: ChatCut, at: When) -> None:
-        chat = OpenRequest(Request(at.time), self.trails.for_line(self._generates), at)
-        self._dropped = [*self._dropped[1 - _MAX_OPEN :], chat]
-        self._lose(chat, Loss.HISTORY_DROPPED)
 
     def _input_too_long(self, event: InputTooLong, at: When) -> None:
-        if not event.embedding:
-            self._lose(
-                OpenRequest(Request(at.time), self.trails.for_line(self._generates), at), Loss.REJECTED
-            )
-            return
-        # Without a poll, all that tells an embedder is that it has no cache.
-        trail = self.trails.for_line(lambda r: r.embedding if r.info else not r.frozen().cache)
-        if not trail.runner and not trail.suspects:
-            trail = self.trails.for_line(lambda runner: True)
-        earlier = [] if self._refusing else self._too_long[1 - _MAX_OPEN :]
-        self._too_long = [*earlier, (trail, at)]
-        self._refusing = False
-
-    def _embedding_answered(self, served: bool) -> None:
-        """An input that is too long is cut and sent again, unless the client forbade that."""
-        if served:
-            cut, self._too_long = [] if self._refusing else self._too_long, []
+        if event.embedding:
+            self._embeddings.too_long(at)
         else:
-            # One refusal can be logged twice, so what is left over counts only if more are refused.
-            cut, self._too_long, self._refusing = self._too_long[:1], self._too_long[1:], True
-            for trail in self.trails:
-                self._refuse(trail, before=math.inf)
-        for trail, at in cut:
-            lost = OpenRequest(Request(at.time, embedding=True), trail, at)
-            self._lose(lost, Loss.EMBEDDING_CUT_TO_CONTEXT if served else Loss.REJECTED)
-            self._counts.await_client(lost)
-
-    def _generates(self, runner: RunnerState) -> bool:
-        return not self.trails.embeds(runner)
+            refused = OpenRequest(Request(at.time), self.trails.for_line(self.trails.generates), at)
+            self._counts.lose(refused, Loss.REJECTED)
 
     # Lines of a runner that has not yet named the task
 
@@ -186,7 +138,7 @@ class Requests:
         self.largest_cache = max(self.largest_cache, event.size * at.listed)
         saving, self._saving = set(self._saving), []
         fitting = self.trails.fitting(
-            lambda runner: has_total(runner, event.n_ctx) and self._generates(runner)
+            lambda runner: has_total(runner, event.n_ctx) and self.trails.generates(runner)
         )
         saver = next(iter(saving)) if len(saving) == 1 else None
         if len(fitting) == 1 and not self.trails.incomplete:
@@ -205,10 +157,10 @@ class Requests:
         self._counts.clients.began()
         self._saving = []
         if event.embedding:
-            self._embedding_began(began)
+            self._embeddings.began(began)
         else:
             self._prompt_began(began)
-        self._doubt(began, at.time)
+        self._counts.doubt(began, at.time)
         if not event.task:
             self._counts.add(began)
             return
@@ -225,46 +177,14 @@ class Requests:
             trail.suspects = {}  # Nothing will name it now, so a late count must not wait.
 
     def _prompt_began(self, began: OpenRequest) -> None:
-        tokens = began.request.kept or 0
-        cut = next((c for c in reversed(self._cuts) if abs((c.request.kept or -9) - tokens) <= 1), None)
-        for earlier, pending in (
-            (cut, self._cuts),
-            (self._dropped[-1] if self._dropped else None, self._dropped),
-        ):
-            if earlier and self.trails.join(earlier.trail, began.trail):
-                pending.remove(earlier)
-                began.continue_from(earlier)
-        shared = self._shared_with(began.trail, tokens)
-        shortened = began.task and began.trail.chats.begin(
+        self._cuts.task_began(began)
+        trail, tokens = began.trail.current, began.request.kept or 0
+        shared = self._comparisons.take(tokens, trail.lengths)
+        shortened = began.task and trail.chats.begin(
             began.task[0], tokens, began.request.context or 0, shared
         )
         if shortened and Loss.HISTORY_DROPPED not in began.request.losses:
             self._counts.infer_dropped_history(began)
-
-    def _shared_with(self, trail: Trail, tokens: int) -> dict[int, int]:
-        """What a new prompt shares with earlier ones, by their length. Other runners' lines lie between."""
-        shared, others = {}, []
-        for line in self._compared:
-            if isinstance(line, CacheCompared) and abs(line.shared / max(tokens, 1) - line.share) < 0.00051:
-                shared[line.length] = line.shared
-            elif isinstance(line, SlotCompared) and line.tokens == tokens and line.task:
-                shared[trail.lengths.get(line.task[0], 0)] = line.shared
-            else:
-                others.append(line)
-        self._compared.clear()
-        if any(isinstance(line, SlotCompared) for line in others) and self._open:
-            self._compared += others[-_MAX_OPEN:]
-        return shared
-
-    def _embedding_began(self, began: OpenRequest) -> None:
-        tokens, retries = began.request.kept or 0, began.trail.retries
-        if refused := next(
-            (r for r in retries if 0 <= (r.limit or tokens) - tokens <= _SPECIAL_TOKENS), None
-        ):
-            retries.remove(refused)
-            began.limit = refused.limit or tokens
-            began.set(sent=refused.request.sent)
-            self._lose(began, Loss.EMBEDDING_CUT_TO_BATCH)
 
     def _find(self, task: Task | None, fits: Callable[[OpenRequest], object]) -> OpenRequest | None:
         same = self._open.get(task, ()) if task else ()
@@ -303,7 +223,7 @@ class Requests:
 
     def _joined_late(self, task: Task | None, at: When, cells: int | None = None) -> OpenRequest:
         """For a task whose first lines are not in the log."""
-        trail = self.trails.for_line(lambda runner: has_slot(runner, cells) and self._generates(runner))
+        trail = self.trails.for_line(lambda runner: has_slot(runner, cells) and self.trails.generates(runner))
         running = OpenRequest(Request(at.time, context=cells), trail, at, task)
         if task:
             remember(self._open, task, [*self._open.get(task, ())[-3:], running], _MAX_OPEN)
@@ -313,7 +233,7 @@ class Requests:
         running = self._find(event.task, lambda each: each.request.context == event.cells)
         running = running or self._joined_late(event.task, at, event.cells)
         running.discarded += event.discarded
-        self._lose(running, Loss.CONTEXT_SHIFTED, at)
+        self._counts.lose(running, Loss.CONTEXT_SHIFTED, at)
 
     def _rejected(self, event: PromptRejected, at: When) -> None:
         same_number = (o for task, same in self._open.items() if task[1] == event.task_number for o in same)
@@ -322,10 +242,8 @@ class Requests:
             trail = self.trails.for_line(lambda runner: has_slot(runner, event.cells))
             running = OpenRequest(Request(at.time, None, event.cells, event.tokens), trail, at)
         running.refused, running.limit = True, event.batch
-        if running.request.embedding:
-            running.trail.current.retries = [*running.trail.current.retries[1 - _MAX_OPEN :], running]
-        else:
-            self._lose(running, Loss.REJECTED_BY_BATCH if event.batch else Loss.REJECTED)
+        if not running.request.embedding:
+            self._counts.lose(running, Loss.REJECTED_BY_BATCH if event.batch else Loss.REJECTED)
 
     def _ended(self, event: PromptEnded, at: When) -> None:
         running = self._find(event.task, lambda each: each.timed) or self._find(event.task, lambda each: True)
@@ -334,10 +252,10 @@ class Requests:
         running = running or self._joined_late(event.task, at)
         if event.truncated and not running.refused and Loss.CONTEXT_SHIFTED not in running.request.losses:
             running.set(context=running.request.context or (event.tokens and event.tokens + 1))
-            self._lose(running, Loss.REPLY_STOPPED, at)
+            self._counts.lose(running, Loss.REPLY_STOPPED, at)
         self._finish(running, event.tokens)
         trail = running.trail.current
-        self._doubt(running, at.time, ended=not trail.running)
+        self._counts.doubt(running, at.time, ended=not trail.running)
         for runner in filter(None, [trail.runner] if trail.runner else trail.suspects):
             runner.last_answer = at.time
 
@@ -347,7 +265,7 @@ class Requests:
         began = OpenRequest(
             request, self.trails.for_line(lambda runner: runner.facts.engine is Engine.MLX), at
         )
-        self._doubt(began, at.time)
+        self._counts.doubt(began, at.time)
         self._counts.add(began)
 
     def _finish(self, running: OpenRequest, left: int | None) -> None:
@@ -362,40 +280,12 @@ class Requests:
             running.set(evaluated=evaluated, generated=generated)
         if trail.running.get(task[0]) is running:
             trail.end(task, running, left)
-        if request.embedding and running.refused:
-            return  # until it is known whether Ollama sends it again
-        if request.embedding and request.context:
-            context = trail.runner and trail.runner.facts.context
-            if (request.sent or 0) >= (context or request.context) - 1:
-                running.set(losses=running.request.losses | {Loss.EMBEDDING_CUT_TO_CONTEXT})
-                if Loss.EMBEDDING_CUT_TO_BATCH not in request.losses:
-                    self._lose(running, Loss.EMBEDDING_CUT_TO_CONTEXT)
-        self._counts.add(running)
-
-    def _refuse(self, trail: Trail, before: float) -> None:
-        """Embeddings that were not sent again."""
-        for refused in [each for each in trail.retries if (each.request.time or 0) < before]:
-            trail.retries.remove(refused)
-            self._lose(refused, Loss.REJECTED_BY_BATCH if refused.limit else Loss.REJECTED)
-            self._counts.add(refused)
+        if request.embedding:
+            self._embeddings.ended(running)
+        else:
+            self._counts.add(running)
 
     def _close(self, trail: Trail) -> None:
         for running in list(trail.running.values()):
             self._finish(running, None)
-        self._refuse(trail, before=math.inf)
         trail.give_up()
-
-    def _lose(self, running: OpenRequest, loss: Loss, at: When | None = None) -> None:
-        self._counts.lose(running, loss, at or running.at)
-        if not running.task:
-            self._doubt(running, running.at.time, exact=True)
-
-    def _doubt(
-        self, running: OpenRequest, when: float | None, exact: bool = False, ended: bool = False
-    ) -> None:
-        """Has the polls look for the runner of a request. The newest of a trail tells the most."""
-        trail = running.trail.current
-        if not trail.runner and running.at.counted and when:
-            self.doubts += not trail.doubt
-            since, until = (when, when) if exact else (when - _LOG_DELAY, time.time())
-            trail.doubt = Doubt(since, until, running.request.kept, ended)

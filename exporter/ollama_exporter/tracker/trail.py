@@ -74,7 +74,6 @@ class Trail:
         self.checkpoints: dict[int, dict[int, int]] = {}  # each slot's, as bytes by position
         self.prompt_cache: PromptCacheState | None = None
         self.saves: deque[PromptSaved] = deque(maxlen=_SAVES)
-        self.retries: list[OpenRequest] = []  # refused embeddings, which Ollama may send again
         self.chats = Chats()
         self.waiting: list[Counting] = []
         self.waiting_since = 0.0  # on the monotonic clock
@@ -168,7 +167,6 @@ class Trail:
             )
             self.last = max(self.last, other.last)
             self.checkpoints |= other.checkpoints
-            self.retries += other.retries
             self.saves += other.saves
             self.chats.absorb(other.chats)
             self.prompt_cache = other.prompt_cache or self.prompt_cache

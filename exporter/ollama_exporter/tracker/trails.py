@@ -46,6 +46,9 @@ class Trails:
         trail = self._known.get(runner)
         return runner.embedding if runner.info or runner.embedding else trail.embeds if trail else None
 
+    def generates(self, runner: RunnerState) -> bool:
+        return not self.embeds(runner)
+
     def for_line(self, fits: Callable[[RunnerState], bool]) -> Trail:
         """For a line that has no task."""
         return self._among(self.fitting(fits))
