@@ -41,9 +41,8 @@ class RequestCounts:
         lost.set(losses=lost.request.losses | {loss})
         if not at.listed:
             return
-        refused = loss in (Loss.REJECTED, Loss.REJECTED_BY_BATCH)
-        if refused and at.counted and at.time and (passed := self._proxied.requests.refusal_logged(at.time)):
-            lost.set(model=passed.model)
+        if loss in (Loss.REJECTED, Loss.REJECTED_BY_BATCH) and at.counted and at.time:
+            self._proxied.requests.refusal_logged(at.time, lambda model: lost.set(model=model))
 
         def count(runner: RunnerState | None) -> None:
             tally, request = self._tally(lost, runner), lost.request
@@ -65,6 +64,8 @@ class RequestCounts:
     ) -> None:
         """Has the polls look for the runner of a request. The newest of a trail tells the most."""
         trail = running.trail.current
+        if running.earlier:  # Ollama's own lines have a time, which the runner's lack.
+            when, exact = running.earlier[0].at.time, True
         if not trail.runner and running.at.counted and when:
             self.doubts += not trail.doubt
             since, until = (when, when) if exact else (when - _LOG_DELAY, time.time())
@@ -143,8 +144,10 @@ class RequestCounts:
             running.set(context=runner.facts.context)
         # Of several names on one runner, only the proxy knows which was asked for.
         if runner and not running.request.model and self._proxied.is_on:
-            weights, request = runner.facts.weights, running.request
-            running.set(model=self._proxied.requests.name_asked_for(weights, request.kept, request.time))
+            kept, when, exact = running.request.kept, running.request.time, not running.task
+            if running.earlier:
+                when, exact = running.earlier[0].at.time, True
+            running.set(model=self._proxied.requests.name_asked_for(runner.facts.weights, kept, when, exact))
         return (
             self._tallies.named(running.request.model) if running.request.model else self._tallies.of(runner)
         )

@@ -1,5 +1,6 @@
 """The proxy's latest requests, and which of them a line of the log is about."""
 
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from ollama_exporter.tracker.activity import Doubt
 _REMEMBERED = 1024
 _LOG_DELAY = 2.5  # seconds after a request's end in which its lines are read
 _REFUSAL_WAIT = 2 * _LOG_DELAY
+_PRECISION = 0.001  # of the times in Ollama's log
 _TRANSIT = 0.25  # seconds by which a request can last longer at the proxy than in Ollama
 
 
@@ -44,6 +46,11 @@ class _Running(NamedTuple):
     began: float
 
 
+class _Logged(NamedTuple):
+    time: float
+    name: Callable[[str], None]  # tells the log's count its model
+
+
 class ProxyRequests:
     def __init__(self, weights: Callable[[str], str | None]) -> None:
         self._weights = weights
@@ -51,7 +58,7 @@ class ProxyRequests:
         self._running: list[_Running] = []
         self._dropping: Counter[str] = Counter()  # running chats that are known to have lost history
         # A runner's refusal shows in the log and in the reply. Whichever comes first waits for the other.
-        self._logged_refusals: deque[float] = deque(maxlen=_REMEMBERED)
+        self._logged_refusals: deque[_Logged] = deque(maxlen=_REMEMBERED)
         self._refused: deque[Passed] = deque()
 
     def began(self, model: str, client: ProxyClient) -> None:
@@ -75,19 +82,23 @@ class ProxyRequests:
                 return True
         return any(self._is_on(name, weights) and self._take_dropping(name) for name in list(self._dropping))
 
-    def name_asked_for(self, weights: str | None, tokens: int | None, when: float | None) -> str | None:
+    def name_asked_for(
+        self, weights: str | None, tokens: int | None, when: float | None, exact: bool
+    ) -> str | None:
         """Which of the names on a runner a request in the log was for."""
-        alike = (p for p in self._recent() if not p.tokens or not tokens or p.tokens == tokens)
-        spans = [(p.model, p.began, p.ended) for p in alike]
-        spans += [(model, began, time.time()) for model, _, began in self._running]
-        spans = [span for span in spans if span[0] != UNKNOWN and self._is_on(span[0], weights)]
-        names = {model for model, began, ended in spans if when and began <= when <= ended}
-        names = names or {model for model, _, _ in spans}
+        when, slack = when or time.time(), _PRECISION if exact else _LOG_DELAY
+        alike = (p for p in self._since(when - slack) if not p.tokens or not tokens or p.tokens == tokens)
+        spans = [(passed.model, passed.began, passed.ended) for passed in alike]
+        spans += [(model, began, math.inf) for model, _, began in self._running]
+        spans = [(model, began, ended) for model, began, ended in spans if began <= when + slack]
+        names = {model for model, _, _ in spans if model != UNKNOWN}
+        names = {model for model in names if self._is_on(model, weights)}
+        names = names & {model for model, began, ended in spans if began <= when <= ended} or names
         return names.pop() if len(names) == 1 else None
 
     def weights_behind(self, doubt: Doubt) -> set[str | None]:
         """Those of the requests that ran at the time with a prompt of that size, or that still may have."""
-        then = (p for p in self._passed if p.began <= doubt.until and doubt.since <= p.ended)
+        then = (passed for passed in self._since(doubt.since) if passed.began <= doubt.until + _PRECISION)
         if names := {passed.model for passed in then if passed.tokens == doubt.tokens}:
             names |= {model for model, _, began in self._running if began <= doubt.until}
         return set(map(self._weights, names))
@@ -104,18 +115,18 @@ class ProxyRequests:
 
     def refused(self, passed: Passed) -> None:
         """By a runner, to judge by the wording, so the log may count it."""
-        if logged := next((when for when in self._logged_refusals if _is_during(when, passed)), None):
+        if logged := next((each for each in self._logged_refusals if _is_during(each.time, passed)), None):
             self._logged_refusals.remove(logged)
+            logged.name(passed.model)
         else:
             self._refused.append(passed)
 
-    def refusal_logged(self, when: float) -> Passed | None:
-        """The request that the log has just counted as refused, if it has ended."""
+    def refusal_logged(self, when: float, name: Callable[[str], None]) -> None:
         if passed := next((each for each in self._refused if _is_during(when, each)), None):
             self._refused.remove(passed)
+            name(passed.model)
         elif self._running:
-            self._logged_refusals.append(when)
-        return passed
+            self._logged_refusals.append(_Logged(when, name))
 
     def unlogged_refusals(self) -> Iterator[Passed]:
         while self._refused and self._refused[0].ended < time.time() - _REFUSAL_WAIT:
@@ -130,8 +141,10 @@ class ProxyRequests:
         return not weights or self._weights(model) == weights
 
     def _recent(self) -> Iterator[Passed]:
-        since = time.time() - _LOG_DELAY
-        return takewhile(lambda passed: passed.ended > since, reversed(self._passed))
+        return self._since(time.time() - _LOG_DELAY)
+
+    def _since(self, when: float) -> Iterator[Passed]:
+        return takewhile(lambda passed: passed.ended > when, reversed(self._passed))
 
 
 def _is_during(logged: float, passed: Passed) -> bool:
