@@ -49,6 +49,20 @@ class Kill(NamedTuple):
     holder: Holder | None = None  # the largest in the kernel's task table that is not Ollama's
 
 
+class ServerState(StrEnum):
+    STARTED = auto()
+    STOPPED = auto()  # by systemd, on request
+    KILLED = auto()  # Its unit failed after an OOM kill.
+    UNREACHABLE = auto()
+    REACHABLE = auto()
+
+
+class ServerChange(NamedTuple):
+    time: float | None
+    state: ServerState
+    version: str | None = None
+
+
 class History(NamedTuple):
     """Lists are oldest first, and hold only the newest so many."""
 
@@ -57,6 +71,8 @@ class History(NamedTuple):
     unstarted: Runner = Runner(RunnerFacts())  # what has been logged about a load that has not begun
     cuts: tuple[Request, ...] = ()
     kills: tuple[Kill, ...] = ()
+    server_changes: tuple[ServerChange, ...] = ()
+    whole_since: float | None = None  # Before this, some list has dropped entries.
     # By model, and on a live server only those that are current.
     troubles: Mapping[tuple[Kind, str], Occurrences] = MappingProxyType({})
     clients: Mapping[tuple[Kind, str], tuple[tuple[str, int], ...]] = MappingProxyType({})  # commonest first
