@@ -212,6 +212,9 @@ def _weigh(snapshot: Snapshot, claim: Claim) -> None:
     _note_batch(claim)
     for model in claim.models:
         claim.below = min([claim.below, *_killed_at(snapshot, model)])
+    for need in claim.needs:
+        if isinstance(need, LessMemory | GpuHeadroom):
+            _note_shortage(snapshot, claim, need)
     wants = []
     for need in claim.needs:
         match need:
@@ -225,10 +228,12 @@ def _weigh(snapshot: Snapshot, claim: Claim) -> None:
             case LessContext(_, tokens):
                 claim.least = max(claim.least, min(holding(tokens, claim.trained)[0], claim.now))
                 wants.append(min(holding(tokens, claim.trained)[1], claim.now))
-            case OneContext(_, context):
-                wants.append(context)
-            case LessMemory() | GpuHeadroom():
-                _note_shortage(snapshot, claim, need)
+            case OneContext(_, context, lowest):
+                # The largest is ruled out, and a Modelfile has been given another in its place.
+                chosen = (
+                    any(model.chooser is Place.MODELFILE for model in claim.models) and claim.now != lowest
+                )
+                wants.append(claim.now if chosen and context >= claim.below else context)
     claim.want = max(wants, default=claim.now)
     if claim.strained and not claim.least:
         claim.least = min(_traffic(snapshot, claim) or min(claim.now // 2, _USEFUL), claim.now)
