@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ollama_exporter.records.names import is_name
 from ollama_exporter.records.prescription import Place
@@ -53,9 +54,12 @@ class Served:
         return any(load.name == name for load in self.loads)
 
     def answers_to(self, model: str | None) -> bool:
-        return bool(model) and (
-            model in self.names or any(model in (load.name, load.facts.weights) for load in self.loads)
-        )
+        return model in self._aliases
+
+    @cached_property
+    def _aliases(self) -> set[str]:
+        logged = (alias for load in self.loads for alias in (load.name, load.facts.weights) if alias)
+        return {*self.names, *logged}
 
 
 def served_models(snapshot: Snapshot) -> list[Served]:

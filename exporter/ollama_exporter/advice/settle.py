@@ -116,10 +116,11 @@ class Ledger:
     def _extra(self, room: Room, model: Served, new: Price) -> Use:
         """What a model would take beyond that which the others' rooms already leave out."""
         use, held = _use(room, new), _use(room, self._present[model]) if model.resident else (0, 0)
-        claim, free = self._claim_of.get(model), self._snapshot.room
-        if claim and claim.strained and model.room and free and new != self._present[model]:
+        claim, runner = self._claim_of.get(model), model.runner
+        if claim and claim.strained and runner.process and new != self._present[model]:
             # What has been swapped out or has spilled frees nothing here.
-            held = (min(held[0], max(model.room.size - free.size, 0)), held[1])
+            in_vram = sum(runner.gpu_memory.values()) or runner.vram
+            held = (min(held[0], in_vram if room.on_gpu else runner.process.resident), held[1])
         return use[0] - held[0], use[1] - held[1]
 
     def _run_together(self) -> list[Served]:
