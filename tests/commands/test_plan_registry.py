@@ -1,6 +1,9 @@
 """`plan` on names in a registry. A stand-in serves lists, huge blobs and faults."""
 
+import contextlib
 import json
+import os
+import pty
 import subprocess
 import time
 
@@ -11,6 +14,7 @@ from ollama_exporter.records.reference import parse_reference
 from ollama_exporter.records.units import GIB, KIB, MIB
 from ollama_exporter.sources import registry_client
 from tests.support import headers
+from tests.support.exporter import COMMAND, ENV
 from tests.support.fake_ollama import fake_ollama
 from tests.support.planning import plan, plan_text
 from tests.support.programs import free_port, require
@@ -116,7 +120,7 @@ def test_a_list_gives_the_child_that_ollama_would_pull(registry, inline):
 
 
 def test_a_name_with_a_host_needs_no_flag(registry):
-    assert plan(f"{registry.url}/user/repo:8b", *AT_32K)["weights_bytes"] == SIZE
+    assert plan(f"{registry.url.removeprefix('http://')}/user/repo:8b", *AT_32K)["weights_bytes"] == SIZE
     assert registry.calls[0][0] == "/v2/user/repo/manifests/8b"
 
 
@@ -126,6 +130,7 @@ def test_a_name_with_a_host_needs_no_flag(registry):
         ("llama3.3", (None, "library/llama3.3", "latest")),
         ("user/model:70b-q4_K_M", (None, "user/model", "70b-q4_K_M")),
         ("hf.co/User/Repo-GGUF:Q4_K_M", ("https://hf.co", "User/Repo-GGUF", "Q4_K_M")),
+        ("127.0.0.1.example/a/b", ("https://127.0.0.1.example", "a/b", "latest")),
         ("http://[::1]:5000/a/b", ("http://[::1]:5000", "a/b", "latest")),
     ],
 )
@@ -233,7 +238,7 @@ def test_no_network(registry):
     with pytest.raises(UserError, match=r"cannot reach 127\.0\.0\.1:\d+ .*HTTPS_PROXY"):
         plan("llama", f"--registry.url=http://127.0.0.1:{free_port()}")
     with pytest.raises(UserError, match=r"without TLS, write http://127\.0\.0\.1"):
-        plan("llama", f"--registry.url={registry.url.removeprefix('http://')}")
+        plan("llama", f"--registry.url={registry.url.replace('http:', 'https:')}")
 
 
 def test_ollamas_credentials_and_netrc_stay_at_home(registry, tmp_path, monkeypatch):
@@ -300,6 +305,22 @@ def test_https_and_its_proxy(registry, tmp_path, monkeypatch):
             ask(secure)
     assert [path for path, _ in proxy.calls] == [secure.url.removeprefix("https://")]
     assert "secret" not in str(refusal.value)
+
+
+def test_a_slow_registry_gets_a_progress_bar_on_a_terminal(registry):
+    registry.faults[registry.weights["digest"]] = lambda handler: (time.sleep(0.4), handler.serve())
+    terminal, inside = pty.openpty()
+    command = [*COMMAND, "plan", f"{registry.url}/a/b:8b", "--json", f"--ollama.url=127.0.0.1:{free_port()}"]
+    env = ENV | {"TERM": "xterm", "COLUMNS": "120", "NO_PROXY": "127.0.0.1"}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=inside) as process:
+        os.close(inside)
+        drawn = b""
+        with contextlib.suppress(OSError):  # how a terminal ends
+            while chunk := os.read(terminal, 1 << 16):
+                drawn += chunk
+        assert json.load(process.stdout)["weights_bytes"] == SIZE
+    os.close(terminal)
+    assert b"Reading the header of" in drawn
 
 
 def test_the_text_says_how_to_install_it(registry):

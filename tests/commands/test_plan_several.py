@@ -40,6 +40,12 @@ def test_a_file_needs_no_server_and_has_the_shape_of_an_installed_model(files):
     assert plan(files["a"], "--ollama.version=0.24")["runner"] == "llama.cpp"
 
 
+def test_a_default_context_that_would_spill_is_pointed_out(files):
+    output = plan_text(files["large"], "--gpu=24GiB", "--parallel=2", F16)
+    assert "would get 32k, from Ollama's default, which does not fit" in output
+    assert ("OLLAMA_NUM_PARALLEL=2" in output, "OLLAMA_KV_CACHE_TYPE=" in output) == (True, False)
+
+
 def test_with_no_server_the_room_is_this_hosts(files, tmp_path):
     figures = {"MemTotal": 64 << 20, "MemFree": 0, "MemAvailable": 9 << 20, "SwapTotal": 0, "SwapFree": 0}
     (tmp_path / "meminfo").write_text("".join(f"{name}: {kib} kB\n" for name, kib in figures.items()))
@@ -155,6 +161,7 @@ def test_what_is_loaded_now_is_counted_once_and_others_keep_their_share(tmp_path
         (True, 14),
         (False, 8),
     ]
+    assert any("On their own they would fit" in note for note in crowded["notes"])
     # Its keep-alive has no end, so Ollama gives up the others first.
     assert evictions(crowded)[0] == ("b:1", "a:1", "estimate")
 

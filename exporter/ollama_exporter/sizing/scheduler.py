@@ -92,6 +92,11 @@ def own_estimate(setup: Setup, priced: Price) -> int:
     return setup.weights + cells * setup.model.scheduler_cell + surcharge
 
 
+def given_back(room: Room, leaving: Resident) -> Room:
+    host = None if room.host is None else room.host + leaving.host
+    return room._replace(size=room.size + leaving.size, host=host)
+
+
 def _evictions(loads: Sequence[Load], limits: Limits) -> list[Eviction]:
     residents, room, evictions = list(limits.others), limits.room, []
     for load in loads:
@@ -103,8 +108,7 @@ def _evictions(loads: Sequence[Load], limits: Limits) -> list[Eviction]:
             free = max(room.size + limits.reserve, 0)
             evictions.append(Eviction(load.name, victim.name, cause, own_estimate(load.setup, priced), free))
             residents.remove(victim)
-            host = None if room.host is None else room.host + victim.host
-            room = room._replace(size=room.size + victim.size, host=host)
+            room = given_back(room, victim)
             priced = price(load.setup, load.context, room)
         after = room.after(priced)
         taken = (room.size - after.size, (room.host or 0) - (after.host or 0))

@@ -19,6 +19,8 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
         return _whole_server(arguments, target)
     if len(words) > MAX_MODELS:
         raise UserError(f"{len(words)} models were named; plan at most {MAX_MODELS} at a time")
+    if arguments.since is not None:
+        raise UserError("--since is for the traffic of a whole server; leave it out, or name no MODEL")
     models = read_all(words, arguments, target)
     question = Question(
         arguments.context,

@@ -9,6 +9,7 @@ from pathlib import Path
 from ollama_exporter.cli.flags import Parser, one_of
 from ollama_exporter.records import values
 from ollama_exporter.records.period import parse_time
+from ollama_exporter.records.reference import with_scheme
 from ollama_exporter.records.units import MIB, parse_bytes, parse_tokens
 from ollama_exporter.sizing.settings import BLOCK_BYTES
 
@@ -90,8 +91,7 @@ def _registry_url(text: str) -> str:
     """The text is not repeated, because it can hold a password."""
     if "@" in text:
         raise ValueError("takes no credentials; put a token in --registry.token-file")
-    url = text.strip().rstrip("/").removesuffix("/v2")
-    url = url if "://" in url else f"https://{url}"
+    url = with_scheme(text.strip().rstrip("/").removesuffix("/v2"))
     match = re.fullmatch(
         r"https?://(?:\w[\w.-]*|\[[0-9a-f:]+\])(?::(\d{1,5}))?(?:/[\w./~-]*)?", url, re.I | re.A
     )

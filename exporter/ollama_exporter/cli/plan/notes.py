@@ -56,6 +56,7 @@ def variables(inputs: Inputs, question: Question, requested: Requested) -> dict[
         wanted = getattr(requested, setting)
         unchanged = replace(requested, **{setting: getattr(inputs.settings, setting)})
         unsure = setting in inputs.machine.unseen and setting not in assumed(inputs.machine, question)
+        unsure = unsure and not inputs.machine.absent
         if applied(inputs, unchanged) != result or (unsure and getattr(result, setting) == wanted):
             needed[variable] = wanted if isinstance(wanted, str) else str(int(wanted))
     return needed

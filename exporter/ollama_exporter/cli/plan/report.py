@@ -16,7 +16,7 @@ from ollama_exporter.cli.plan import notes
 from ollama_exporter.cli.plan.inputs import Inputs
 from ollama_exporter.cli.plan.machine import Machine
 from ollama_exporter.cli.plan.models import Origin
-from ollama_exporter.cli.plan.table import Column, Plan
+from ollama_exporter.cli.plan.table import Column, Plan, make_row
 from ollama_exporter.cli.terminal import console, print_commands, table, text
 from ollama_exporter.records.price import Price, Room
 from ollama_exporter.records.snapshot import Snapshot
@@ -211,10 +211,11 @@ def _print_install(output: Console, inputs: Inputs, options: Values) -> None:
     lines = (f"FROM {source}", *(f"PARAMETER {name} {value}" for name, value in options.items()))
     print_commands(output, "\n".join(map(printable, lines)))
     if configured := configured_context(inputs.info, inputs.server):
+        row = make_row(inputs, inputs.setup.requested, configured.tokens)
+        given = f"{format_tokens(configured.tokens)}, from {configured.origin}"
         say(
             output,
-            f"A request without num_ctx would get {format_tokens(configured.tokens)}, "
-            f"from {configured.origin}.",
+            f"A request without num_ctx would get {given}{', which does not fit' * (row.fits is False)}.",
         )
 
 

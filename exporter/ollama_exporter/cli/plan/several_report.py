@@ -41,7 +41,7 @@ def print_together(answer: Together) -> None:
     # Shapes tell the models apart where there is no colour.
     shapes = "#=%+" if output.options.ascii_only else "█▒▓▚"
     marks = [Text(shape, colour) for _, shape, colour in zip(members, cycle(shapes), cycle(_COLOURS))]
-    rows = table("MODEL", "CONTEXT", "WEIGHTS", "CACHE", "TOTAL", *["ON GPU"] * on_gpu)
+    rows = table("MODEL", "CONTEXT", "WEIGHTS", "CACHE", "TOTAL", *["VRAM"] * on_gpu)
     for mark, (_, load, price) in zip(marks, members, strict=True):
         sizes = (load.setup.weights, price.cache, price.total, *[price.gpu] * on_gpu)
         shown = ["-" if price.failure else format_bytes(size) for size in sizes]
@@ -72,7 +72,9 @@ def _print_bar(output: Console, marks: Sequence[Text], used: Sequence[int], room
     """The models end to end, with a pointer at the end of the room."""
     width = min(output.width - 1, _LONGEST_BAR)
     scale = width / max(sum(used), room or 0, 1)
-    ends = [round(size * scale) for size in accumulate(used, initial=0)]
+    ends = [0]
+    for total in accumulate(used):
+        ends.append(max(round(total * scale), ends[-1] + 1))
     bar = Text()
     for mark, (start, end) in zip(marks, pairwise(ends), strict=True):
         bar.append(mark.plain * (end - start), mark.style)
@@ -89,10 +91,10 @@ def _print_verdict(output: Console, answer: Together) -> None:
     for reason in together_notes.reasons(answer):
         say(output, reason)
     if any(answer.largest.values()):
-        first, *rest = (
-            f"{format_tokens(context) if context else 'none'} with {cache_type}"
-            for cache_type, context in answer.largest.items()
-        )
+        words: dict[int, str] = {}
+        for cache_type, context in answer.largest.items():
+            words.setdefault(context, f"{format_tokens(context) if context else 'none'} with {cache_type}")
+        first, *rest = words.values()
         say(output, f"Largest context for all of them: {first}{''.join(f' ({each})' for each in rest)}.")
     elif answer.largest:
         say(output, "No context lets them all stay loaded.")

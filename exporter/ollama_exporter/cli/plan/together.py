@@ -3,17 +3,26 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 from ollama_exporter.cli.plan.inputs import Inputs
 from ollama_exporter.cli.plan.machine import Machine, gpu_room
 from ollama_exporter.cli.plan.table import Plan, Question, context_for, plan_at, works
 from ollama_exporter.records.errors import UserError
-from ollama_exporter.records.price import Price, Room
+from ollama_exporter.records.price import Price
 from ollama_exporter.records.units import GIB, TIB
 from ollama_exporter.sizing.fit import GPU_RESERVE, largest_context
 from ollama_exporter.sizing.price import price
-from ollama_exporter.sizing.scheduler import MODELS_PER_GPU, Limits, Load, Outcome, Resident, load_together
+from ollama_exporter.sizing.scheduler import (
+    MODELS_PER_GPU,
+    Limits,
+    Load,
+    Outcome,
+    Resident,
+    given_back,
+    load_together,
+)
 from ollama_exporter.tracker.room import room_for
 
 _OTHER_TYPE = "q8_0"
@@ -42,6 +51,14 @@ class Together(NamedTuple):
         if any(member.price.failure for member in self.members):
             return False
         return self.outcome.fits if self.outcome else None
+
+    @property
+    def fits_without_others(self) -> bool:
+        """Once the other models that are loaded now have gone."""
+        if not (limits := self.limits):
+            return False
+        room = reduce(given_back, limits.others, limits.room)
+        return load_together([each.load for each in self.members], limits._replace(room=room, others=())).fits
 
 
 def plan_together(models: Sequence[Inputs], question: Question) -> Together:
@@ -104,7 +121,7 @@ def _limits(machine: Machine, models: Sequence[Inputs]) -> Limits | None:
     others = []
     for runner in machine.loaded:
         if not any(runner is each for each in own):
-            without: Room = room_for(snapshot, *own, runner) or room
+            without = room_for(snapshot, *own, runner) or room
             expires = (runner.ps and runner.ps.expires) or 0
             others.append(
                 Resident(
@@ -126,6 +143,7 @@ def most_loaded(machine: Machine) -> int:
 
 def _largest(members: Sequence[Member], question: Question, limits: Limits) -> Iterator[tuple[str, int]]:
     loads = [member.load for member in members]
+    limits = limits._replace(most_loaded=len(loads) + len(limits.others))  # No context changes that.
     ceiling = max(load.setup.model.trained_context or load.context for load in loads)
 
     def largest(loads: Sequence[Load]) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from ollama_exporter.advice.wording import joined
 from ollama_exporter.cli.plan import notes as single
+from ollama_exporter.cli.plan.models import Origin
 from ollama_exporter.cli.plan.table import Plan
 from ollama_exporter.cli.plan.together import Together, most_loaded
 from ollama_exporter.records.units import MIB, format_bytes
@@ -43,6 +44,13 @@ def reasons(answer: Together) -> Iterator[str]:
     for name, evictions in by_loader.items():
         evicted = joined([each.evicted for each in evictions])
         yield f"Loading {name} would evict {evicted}{_why(answer, evictions[0])}."
+    has_file = any(member.plan.inputs.origin is Origin.FILE for member in answer.members)
+    if (
+        outcome.evictions
+        and has_file
+        and len(answer.members) + len(answer.limits.others if answer.limits else ()) > 2
+    ):
+        yield "Ollama chooses by digest, which a file's header does not give, so another may go instead."
     if other := outcome.in_other_order:
         yield f"Loaded last, {other.loading} would evict {other.evicted}{_why(answer, other)}."
     elif not outcome.evictions and not outcome.memory_holds and answer.fits is not None:
@@ -73,7 +81,8 @@ def notes(answer: Together) -> list[str]:
         )
     if answer.limits and answer.limits.others:
         others = joined([f"{each.name} ({format_bytes(each.size)})" for each in answer.limits.others])
-        found.append(f"The room is what is left beside {others}, loaded now.")
+        alone = " On their own they would fit." * (not answer.fits and answer.fits_without_others)
+        found.append(f"The room is what is left beside {others}, loaded now.{alone}")
     if not answer.limits and len(answer.members) > (most := most_loaded(answer.machine)):
         found.append(f"Ollama keeps at most {most} models loaded, unless OLLAMA_MAX_LOADED_MODELS is raised.")
     if (cap := prompt_cache_cap(answer)) is not None:
