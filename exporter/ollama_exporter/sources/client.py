@@ -1,11 +1,14 @@
 """One kept-alive connection to Ollama, on which no call can last or grow without end."""
 
+import base64
 import json
+import re
 import socket
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 import httpx
 
@@ -39,6 +42,20 @@ class RefusedError(SourceError):
         self.reason = reason
 
 
+def _spellings(authorization: str) -> re.Pattern[str]:
+    """The header's credentials and the password in them: as they are, in a URL, or in JSON."""
+    scheme, _, credentials = authorization.partition(" ")
+    secrets = {credentials, credentials.rstrip("=") or credentials}
+    if scheme == "Basic":
+        user, _, password = base64.b64decode(credentials).decode().partition(":")
+        secrets.add(password or user or credentials)  # Some gateways take a token in the user's place.
+    for secret in list(secrets):
+        escaped = json.dumps(secret)[1:-1]
+        secrets |= {quote(secret), quote_plus(secret), quote(secret, safe=""), escaped.replace("/", "\\/")}
+        secrets |= {escaped, json.dumps(secret, ensure_ascii=False)[1:-1]}
+    return re.compile("|".join(map(re.escape, sorted(secrets, key=len, reverse=True))), re.IGNORECASE)
+
+
 class Client:
     def __init__(self, endpoint: Endpoint, polling: bool = True) -> None:
         """Polls are marked, so that they are not counted as traffic."""
@@ -59,6 +76,7 @@ class Client:
             limits=httpx.Limits(max_connections=1, keepalive_expiry=None),
         )
         self._deadline = 0.0
+        self._secrets = _spellings(endpoint.authorization) if endpoint.authorization else None
 
     def call(
         self, path: str, body: Mapping[str, Any] | None = None, timeout: float = TIMEOUT, keep: Filter = iter
@@ -101,11 +119,16 @@ class Client:
         except (ValueError, RecursionError):
             document = None
         if status != 200:
-            reason = printable(str(document.get("error", ""))[:500]) if isinstance(document, dict) else ""
+            reason = self._cleaned(document.get("error", "")) if isinstance(document, dict) else ""
             raise RefusedError(self.url + path, status, reason)
         if not isinstance(document, dict):
             raise SourceError(f"{self.url}{path} did not answer with a JSON object", _NOT_OLLAMA)
         return document
+
+    def _cleaned(self, error: object) -> str:
+        """A gateway may quote the credentials that it was given. They go before the cut can split them."""
+        text = error if isinstance(error, str) else json.dumps(error, ensure_ascii=False)
+        return printable((self._secrets.sub("[redacted]", text) if self._secrets else text)[:500])
 
     def _on_step(self, step: str, details: Mapping[str, Any]) -> None:
         if step in ("connection.connect_tcp.complete", "connection.start_tls.complete"):
