@@ -24,12 +24,14 @@ from ollama_exporter.records import routes
 from ollama_exporter.records.names import canonical
 from ollama_exporter.sources.endpoint import Endpoint
 from ollama_exporter.tracker import Tracker
+from ollama_exporter.tracker.bounded import remember
 from ollama_exporter.tracker.proxied import ProxyClient
 
 # The longest that a chat waits for its check. Without it, a very short reply could begin first.
 _HEAD_START_SECONDS = 0.1
 # While a chat's model is not loaded, /api/ps is asked less and less often, between these pauses.
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.1
+_MAX_RUNNERS = 256
 
 
 class LoadedModels:
@@ -42,21 +44,21 @@ class LoadedModels:
         if upstream.authorization:
             self._headers["Authorization"] = upstream.authorization
         self._asking = asyncio.Lock()
-        self._answered = -math.inf
+        self.answered = -math.inf
         self._models: list[Json] = []
 
     async def context(self, model: str, since: float) -> int | None:
         """That of the model's runner, if it is loaded. A cloud model never is."""
         async with self._asking:
-            if self._answered < since:
+            if self.answered < since:
                 async with self._session.get(self._url, headers=self._headers) as reply:
                     self._models = (await reply.json()).get("models") or []
-                self._answered = time.monotonic()
-        runner = self._runner(model)
-        listed = (each for each in self._models if self._runner(each["name"]) == runner)
+                self.answered = time.monotonic()
+        runner = self.runner(model)
+        listed = (each for each in self._models if self.runner(each["name"]) == runner)
         return as_count(next(listed, {}).get("context_length"))
 
-    def _runner(self, model: str) -> str:
+    def runner(self, model: str) -> str:
         """Names with the same weights share a runner, and /api/ps lists only the one that loaded it."""
         return self._tracker.proxy_weights(model) or canonical(model).lower()
 
@@ -86,14 +88,20 @@ class HistoryChecks:
         self._session, self._tracker = session, tracker
         self._url = upstream.url.rstrip("/") + routes.CHAT
         self._loaded = LoadedModels(session, upstream, tracker)
+        self._options: dict[int, int] = {}  # that each runner was last asked for, both as hashes
         self.overflow = Overflow()
 
     def begin(
         self, endpoint: str, asked: Asked, client: ProxyClient, headers: CIMultiDict[str]
     ) -> Check | None:
         """None for a request that has no history for Ollama to drop."""
+        if not asked.model:
+            return None
+        runner = hash(self._loaded.runner(asked.model))
+        restarts = self._options.get(runner, asked.runner_options) != asked.runner_options
+        remember(self._options, runner, asked.runner_options, _MAX_RUNNERS)
         forbidden = endpoint == routes.CHAT and asked.document.get("truncate") is False
-        if endpoint not in CHATS or not asked.model or forbidden:
+        if endpoint not in CHATS or forbidden:
             return None
         try:
             check = Check(as_native_chat(endpoint, asked.document))
@@ -101,6 +109,8 @@ class HistoryChecks:
             return None  # It is malformed, and Ollama will say so.
         context = self._tracker.proxy_context(asked.model, asked.num_ctx)
         if self.overflow.is_possible(check.chat, context or 0) and self._tracker.wants_history_check():
+            if restarts:
+                check.ready.set()
             check.task = asyncio.create_task(self._run(check, context, client, for_render(headers)))
         return check
 
@@ -130,12 +140,14 @@ class HistoryChecks:
         """Returns its context. Loading is left to the chat."""
         began = since = time.monotonic()
         while True:
+            if check.ready.is_set():
+                pause = min(max((since - began) / 40, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+                await asyncio.sleep(max(self._loaded.answered, began) + pause - time.monotonic())
             context = await self._loaded.context(check.chat["model"], since)
             if context and expected in (None, context):
                 return context
             check.ready.set()
             since = time.monotonic()
-            await asyncio.sleep(min(max((since - began) / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
     async def _render(self, chat: Json, headers: Mapping[str, str], truncate: bool) -> int:
         """The length of the rendered prompt, or 0 if the reply has none."""

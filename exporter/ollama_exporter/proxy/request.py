@@ -8,6 +8,9 @@ from ollama_exporter.proxy.routes import NATIVE, OPENAI, Route
 
 Json = dict[str, Any]
 
+# A request that differs from the loaded runner in one of these, in `num_ctx` or in `shift`, restarts it.
+_RUNNER_OPTIONS = ("num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "draft_num_predict")
+
 
 @dataclass(frozen=True)
 class Asked:
@@ -16,6 +19,7 @@ class Asked:
     document: Json = field(default_factory=dict, repr=False)
     model: str | None = None
     num_ctx: int | None = None
+    runner_options: int = 0  # their hash
     omits_usage: bool = False
     batched: bool = False
 
@@ -33,6 +37,7 @@ def read_request(route: Route, body: bytes) -> Asked:
         document,
         model=model if isinstance(model, str) and model else None,
         num_ctx=as_count(options.get("num_ctx")) or None,
+        runner_options=hash(repr([native.get("shift"), *map(options.get, _RUNNER_OPTIONS)])),
         omits_usage=route.dialect is OPENAI
         and not route.embeds
         and document.get("stream") is True
