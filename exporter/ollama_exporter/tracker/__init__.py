@@ -74,6 +74,7 @@ class Tracker:
     def observe(self, seen: Observation) -> None:
         with self._locked() as state:
             state.seen = seen
+            state.uptime.observe(seen)
             if seen.processes:
                 state.victims.observe(seen.processes)
             state.kills.settle(seen.began - NOTICE_WAIT)

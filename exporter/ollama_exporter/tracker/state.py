@@ -44,6 +44,7 @@ from ollama_exporter.tracker.runners import Runners
 from ollama_exporter.tracker.server import ServerLog
 from ollama_exporter.tracker.silence import Silence
 from ollama_exporter.tracker.tallies import Tallies
+from ollama_exporter.tracker.uptime import Uptime
 from ollama_exporter.tracker.victims import Victims
 from ollama_exporter.tracker.when import When
 
@@ -70,6 +71,7 @@ class State:
         self.kills = Kills(self.tallies, self.runners, self.victims, remembered, saved_log)
         self.crashes = Crashes(self.tallies, self.runners, self.requests, self.kills, remembered)
         self.failures = FailureLog(self.crashes, self.runners, self.server)
+        self.uptime = Uptime(self.victims, period, remembered)
         self.listing = Listing(self.tallies, self.runners)
         self.seen: Observation | None = None
         self.earlier: deque[tuple[float, Server]] = deque(maxlen=_EARLIER_SERVERS)
@@ -104,6 +106,7 @@ class State:
 
     def _apply_event(self, event: Event, at: When) -> None:
         self._handlers[type(event)](event, at)
+        self.uptime.apply(event, at)
 
     def join(self) -> None:
         """Brings the last poll and the log together."""
