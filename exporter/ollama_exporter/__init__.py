@@ -1,3 +1,3 @@
 """Prometheus exporter for Ollama's applied context, lost input, KV cache and OOM kills."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
