@@ -64,6 +64,8 @@ def test_a_cut_goes_to_the_name_that_was_asked_for(server, watched):
         generate(watched.url, model).raise_for_status()
     watched.daemon.wait_for("prompt_truncations_total", 2, model="alias:latest")
     watched.daemon.wait_for("prompt_truncations_total", 1, model="chat:latest")
+    page = watched.daemon.client.get("/").text
+    assert ("chat:latest: 1 prompt cut" in page, "does not say which" in page) == (True, False)
 
 
 def test_the_clients_behind_cuts(watched):

@@ -9,7 +9,7 @@ from ollama_exporter.records.history import Kind, Trouble
 from ollama_exporter.records.names import UNKNOWN
 from ollama_exporter.records.prescription import MoreBatch, MoreContext, Need
 from ollama_exporter.records.request import Loss
-from ollama_exporter.records.snapshot import Snapshot
+from ollama_exporter.records.snapshot import Count, ModelTally, Snapshot
 from ollama_exporter.records.thresholds import NEARLY_FULL
 from ollama_exporter.records.units import plural
 
@@ -80,7 +80,9 @@ def earlier_cuts(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _other_names(snapshot: Snapshot, model: str | None) -> list[str]:
-    runner = snapshot.runner(model)
+    runner, tally = snapshot.runner(model), snapshot.tallies.get(model or UNKNOWN, ModelTally())
+    if tally.total(Count.LOSSES_BY_NAME) >= tally.total(*Loss) > 0:
+        return []
     return [name for name in runner.names if name != model] if runner else []
 
 

@@ -39,7 +39,7 @@ PROXY = [
         "counter",
         "proxy_requests_total",
         ("model", "endpoint", "code"),
-        "Finished requests. 499 is a client that left before any reply, 502 an Ollama that gave none.",
+        "Finished requests. 499 is a client that left, 502 no reply, and 503 can be the proxy's own limit.",
         _requests,
     ),
     _per_route("gauge", "requests_in_flight", "Requests that are queued or running.", lambda r: r.in_flight),
@@ -97,7 +97,7 @@ PROXY = [
     _per_client(
         "counter",
         "context_overrides_total",
-        "Requests that set num_ctx, and so ignore the configured context.",
+        "Requests whose num_ctx differs from the configured context.",
         lambda o: o.requests,
     ),
     _per_client(

@@ -39,6 +39,7 @@ class Count(StrEnum):
     LOADS = auto()
     CONTEXT_CHANGES = auto()
     REQUESTS = auto()
+    LOSSES_BY_NAME = auto()  # those for which the proxy saw the name that was asked for
     DROPPED_TOKENS = auto()
     PROMPT_TOKENS = auto()  # evaluated
     CACHED_TOKENS = auto()

@@ -49,6 +49,7 @@ class RequestCounts:
             by_batch = loss in (Loss.EMBEDDING_CUT_TO_BATCH, Loss.REJECTED_BY_BATCH)
             sent = request.sent if by_batch or loss in (Loss.PROMPT_CUT, Loss.REJECTED) else None
             tally.lose(loss, at.time, at.counted, sent, lost.limit if by_batch else request.context)
+            tally.counts[Count.LOSSES_BY_NAME] += bool(request.model and at.counted)
             if loss is Loss.PROMPT_CUT:
                 trained = runner.facts.trained_context if runner else None
                 tally.cut(Cut(request, needed_context(request.sent, trained) if request.sent else None))

@@ -15,6 +15,7 @@ from ollama_exporter.records.request import Loss
 from ollama_exporter.records.routes import EMBEDDING, GENERATING
 from ollama_exporter.records.snapshot import (
     FILL_RATIOS,
+    Count,
     Override,
     ProxiedRoute,
     ProxyTally,
@@ -234,6 +235,7 @@ class Proxied:
     def _lose(self, loss: Loss, model: str, context: int | None, client: ProxyClient, when: float) -> None:
         tally = self._tallies.named(model)
         tally.lose(loss, when, True, None, context)
+        tally.counts[Count.LOSSES_BY_NAME] += 1
         tally.note_client(loss, when, str(client))
 
     def _is_configured(self, model: str, num_ctx: int) -> bool:
