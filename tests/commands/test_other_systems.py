@@ -80,3 +80,9 @@ def test_doctor_on_a_saved_log(log):
 
 def test_plan_on_a_saved_log(log):
     assert "from a saved log" in elsewhere("plan", f"--logs.file={log}").stdout
+
+
+def test_a_closed_pipe_is_no_error(log):
+    with subprocess.Popen([sys.executable, "-c", ""], stdin=subprocess.PIPE) as reader:
+        reader.wait()
+        assert elsewhere("doctor", log, "--json", stdout=reader.stdin).returncode == 141

@@ -23,6 +23,7 @@ from ollama_exporter.sources.endpoint import parse_endpoint
 from ollama_exporter.web.address import parse_listen_address
 
 PROGRAM = "ollama-exporter"
+_BROKEN_PIPE = 128 + 13  # as after SIGPIPE, which Windows does not have
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.05, 86400
 
 
@@ -181,5 +182,5 @@ def main() -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as in `doctor | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return _BROKEN_PIPE
     return status
