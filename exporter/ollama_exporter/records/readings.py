@@ -117,6 +117,7 @@ class SourceState(NamedTuple):
     problem: str | None = None  # the cause and the remedy in one line
     seconds: float | None = None
     remedy: str = ""
+    detail: str = ""  # for Ollama's log, which one it is: "the journal of ollama.service"
 
     @classmethod
     def of(cls, source: str, error: SourceError | None, seconds: float | None = None) -> "SourceState":
@@ -125,6 +126,12 @@ class SourceState(NamedTuple):
     @property
     def cause(self) -> str:
         return (self.problem or "").removesuffix(f"; {self.remedy}")
+
+
+class Service(NamedTuple):
+    """What was found of the service that runs the server."""
+
+    unit: str | None  # None if it has no unit of its own, as in a container or a shell
 
 
 class Observation(NamedTuple):
@@ -137,3 +144,4 @@ class Observation(NamedTuple):
     memory: MemoryReading | None = None
     gpus: tuple[Gpu, ...] | None = None
     states: tuple[SourceState, ...] = ()
+    service: Service | None = None  # None leaves it at --ollama.unit
