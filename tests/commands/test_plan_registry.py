@@ -198,6 +198,7 @@ def test_a_server_that_ignores_range_is_hung_up_on(registry, storage):
         (lambda h: h.reply(206, START[:99], Content_Length=999, Content_Range="bytes 0-998/*"), "broke off"),
         (lambda h: h.reply(307, Location=h.path), "without end"),
         (lambda h: h.reply(307, Location="file:///model.gguf"), "without TLS"),
+        (lambda h: h.reply(307, Location=f"http://127.0.0.1:{h.server.server_port + 65536}/"), "port above"),
         (lambda h: time.sleep(1), "did not answer within"),
     ],
 )

@@ -52,7 +52,12 @@ def test_a_context_is_not_lowered_below_the_one_long_request(ask):
 
 
 def test_a_context_that_suits_the_traffic_is_left(ask):
-    assert contexts(ask(8192, [5000] * 40)) == {}
+    odd = ask(6144, [5000] * 40)
+    assert (contexts(odd), odd["models"][0]["needed_context"], odd["models"][0]["cost_bytes"]) == (
+        {},
+        6144,
+        0,
+    )
     assert "no setting to change" in ask(8192, [5000] * 40, run=plan_text)
 
 

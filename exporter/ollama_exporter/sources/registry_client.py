@@ -19,6 +19,7 @@ MAX_DOCUMENT = 4 * MIB
 _SLOWEST = 16 * KIB  # bytes a second, once TIMEOUT has passed
 _FIRST_RANGE, _LARGEST_RANGE = 256 * KIB, 4 * MIB
 _MAX_REDIRECTS = 8
+_LAST_PORT = 65535
 _CHALLENGE = re.compile(r'(realm|service|scope)="([^"]{0,2000})"')
 _TOKEN = re.compile(r"[!-~]{1,16384}")
 _PRIVATE = "the model is private or gated, or does not exist; check the name, or give --registry.token-file"
@@ -93,6 +94,8 @@ class RegistryClient:
         """Follows redirects by hand, since httpx would read each one's body, however long."""
         try:
             for _ in range(_MAX_REDIRECTS):
+                if (url.port or 0) > _LAST_PORT:  # The resolver would wrap it round to another.
+                    raise UserError(f"{_host(url)} has a port above {_LAST_PORT}; check the address")
                 token = self._token if self._is_own(url) else None
                 sent = {**headers, **({"Authorization": f"Bearer {token}"} if token else {})}
                 with self._http.stream("GET", url, headers=sent) as response:

@@ -16,7 +16,6 @@ from ollama_exporter.sizing.settings import BLOCK_BYTES
 _MOST_TOKENS = (1 << 31) - 1  # The runners count in 32 bits.
 _MOST_SLOTS = 256  # llama.cpp's limit
 _SMALLEST_PROBE = 128
-_LAST_PORT = 65535
 _SMALLEST_BARE_SIZE = 256 * MIB
 
 
@@ -93,9 +92,9 @@ def _registry_url(text: str) -> str:
         raise ValueError("takes no credentials; put a token in --registry.token-file")
     url = with_scheme(text.strip().rstrip("/").removesuffix("/v2"))
     match = re.fullmatch(
-        r"https?://(?:\w[\w.-]*|\[[0-9a-f:]+\])(?::(\d{1,5}))?(?:/[\w./~-]*)?", url, re.I | re.A
+        r"https?://(?:\w[\w.-]*|\[[0-9a-f:]+\])(?::\d{1,5})?(?:/[\w./~-]*)?", url, re.I | re.A
     )
-    if not match or int(match[1] or 0) > _LAST_PORT:
+    if not match:
         raise ValueError("is not a registry's address; write it like https://registry.example.com")
     return url
 

@@ -19,6 +19,7 @@ from ollama_exporter.cli.plan.models import Origin
 from ollama_exporter.cli.plan.table import Column, Plan, make_row
 from ollama_exporter.cli.terminal import console, print_commands, table, text
 from ollama_exporter.records.price import Price, Room
+from ollama_exporter.records.settings import Requested
 from ollama_exporter.records.snapshot import Snapshot
 from ollama_exporter.records.units import GIB, format_bytes, format_tokens, plural, printable
 from ollama_exporter.sizing.fit import GPU_RESERVE
@@ -173,7 +174,7 @@ def _print_remedies(output: Console, plan: Plan, row: Price) -> None:
     say(output, "1. In a request (the /v1 endpoints cannot):")
     print_commands(output, request_options(options))
     if inputs.origin is not Origin.INSTALLED:
-        _print_install(output, inputs, options)
+        _print_install(output, inputs, row.requested, options)
         return
     say(output, "2. In the model's Modelfile:")
     print_commands(output, commands.set_parameters(inputs.name, options))
@@ -204,14 +205,14 @@ def print_variables(output: Console, machine: Machine, needed: Values) -> None:
         _print_for_server(output, machine.snapshot, needed)
 
 
-def _print_install(output: Console, inputs: Inputs, options: Values) -> None:
+def _print_install(output: Console, inputs: Inputs, requested: Requested, options: Values) -> None:
     source = inputs.name if inputs.origin is Origin.REGISTRY else Path(inputs.name).expanduser().absolute()
     pulls = ", which also pulls the model" * (inputs.origin is Origin.REGISTRY)
     say(output, f"2. In a Modelfile, for `ollama create NAME`{pulls}:")
     lines = (f"FROM {source}", *(f"PARAMETER {name} {value}" for name, value in options.items()))
     print_commands(output, "\n".join(map(printable, lines)))
     if configured := configured_context(inputs.info, inputs.server):
-        row = make_row(inputs, inputs.setup.requested, configured.tokens)
+        row = make_row(inputs, requested, configured.tokens)
         given = f"{format_tokens(configured.tokens)}, from {configured.origin}"
         say(
             output,

@@ -34,8 +34,7 @@ class Use(NamedTuple):
         if not self.traffic or not self.needed or not self.context or self.needed == self.context:
             return None
         if self.needed > self.context:
-            fits_already = self.traffic.p99 <= self.context
-            return None if fits_already else MoreContext(self.model, self.traffic.p99, self.context)
+            return MoreContext(self.model, self.traffic.p99, self.context)
         # A context is never lowered below a request that it has held, nor where one's size is unknown.
         if self.traffic.unmeasured or self.traffic.most >= self.context:
             return None
@@ -78,6 +77,8 @@ def _use(name: str, served: Served | None, traffic: Traffic | None) -> Use:
         return Use(name, context, traffic)
     trained = served.trained if served else None
     needed, cost = min(traffic.context, trained or traffic.context), None
+    if context and traffic.p99 <= context < needed:
+        needed = context  # It is no power of two, but it holds them.
     if served and served.setup and context:
         then, now = (price(served.setup, each, served.room) for each in (needed, context))
         cost = None if then.failure or now.failure else then.total - now.total
