@@ -27,6 +27,9 @@ class Backend(Protocol):
     def follow(self, matches: Sequence[Match], after: str | None) -> Iterator[tuple[LogBatch, str]]:
         """Entries as they come, with the cursor of each batch's last."""
 
+    def close(self) -> None:
+        """From another thread: ends `follow`, at the latest when the journal next changes."""
+
 
 def exists(directory: Path | None) -> bool:
     """Whether this host has a journal, and a way to read it."""
@@ -37,14 +40,15 @@ def exists(directory: Path | None) -> bool:
     )
 
 
-def _backend(directory: Path | None, unit: str) -> Backend:
+def _backend(directory: Path | None, writer: str) -> Backend:
+    """`writer` is the FIELD=value that Ollama's own entries have."""
     if find_spec("systemd") and find_spec("systemd.journal"):
         from ollama_exporter.sources.journal_library import Library
 
-        return Library(directory, unit)
+        return Library(directory, writer)
     if not shutil.which("journalctl"):
         raise SourceError("reading the journal needs journalctl or systemd-python", "install either")
-    return Journalctl(directory, unit)
+    return Journalctl(directory, writer)
 
 
 class Journal:
@@ -66,7 +70,7 @@ class Journal:
 
     def open(self) -> Backend:
         if not self._backend:
-            backend = _backend(self._directory, self._unit)
+            backend = _backend(self._directory, f"_SYSTEMD_UNIT={self._unit}")
             self._check_access(backend)
             self._backend, self._cursor = backend, backend.last(self._matches).get("__CURSOR")
         return self._backend

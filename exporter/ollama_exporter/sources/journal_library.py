@@ -30,8 +30,12 @@ _CONVERTERS = dict.fromkeys(journal.DEFAULT_CONVERTERS, bytes.decode) | {
 
 
 class Library:
-    def __init__(self, directory: Path | None, unit: str) -> None:
-        self._path, self._unit = str(directory) if directory else None, unit
+    def __init__(self, directory: Path | None, writer: str) -> None:
+        self._path, self._writer = str(directory) if directory else None, writer
+        self._is_closed = False
+
+    def close(self) -> None:
+        self._is_closed = True
 
     def last(self, matches: Sequence[Match]) -> Record:
         with self._open(matches) as reader:
@@ -43,17 +47,17 @@ class Library:
         while True:
             with self._open(matches, cursor) as reader:
                 for _ in range(_ENTRIES_PER_READER // _BATCH):
-                    batch, cursor = batch_of(islice(_records(reader), _BATCH), self._unit, until)
+                    batch, cursor = batch_of(islice(_records(reader), _BATCH), self._writer, until)
                     yield batch
                     if cursor in ("", until):
                         return
 
     def follow(self, matches: Sequence[Match], after: str | None) -> Iterator[tuple[LogBatch, str]]:
-        while True:
+        while not self._is_closed:
             with self._open(matches, after, watching=True) as reader:
                 count, sizes = 0, _mapped_sizes()
-                while count < _ENTRIES_PER_READER:
-                    batch, cursor = batch_of(islice(_records(reader), _BATCH), self._unit, None)
+                while count < _ENTRIES_PER_READER and not self._is_closed:
+                    batch, cursor = batch_of(islice(_records(reader), _BATCH), self._writer, None)
                     if cursor:
                         yield batch, (after := cursor)
                     size = len(batch.entries) + batch.too_long
