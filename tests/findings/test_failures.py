@@ -340,7 +340,7 @@ def test_a_rejected_gpu_matters_only_without_another(message, fields, remedy):
 
 @pytest.mark.parametrize(
     ("code", "failed", "good", "fires"),
-    [(404, 5, 15, True), (500, 5, 0, True), (404, 5, 16, False), (400, 4, 0, False), (499, 9, 0, False)],
+    [(404, 5, 15, True), (500, 3, 0, True), (404, 5, 16, False), (400, 4, 1, False), (499, 9, 0, False)],
 )
 def test_a_high_share_of_failed_requests(code, failed, good, fires):
     log = [lines.access(code=code)] * failed + [lines.access()] * good + [lines.access("/api/show", 404)] * 9
@@ -364,3 +364,81 @@ def test_a_bad_quarter_of_an_hour_among_good_ones():
 def test_ollamas_own_default_is_not_asked_for(asked, count):
     clamped = go("requested context size too large for model", f"num_ctx={asked} n_ctx_train=2048", "WARN")
     assert len(saved(lines.start(), clamped, load(A, context=2048)).findings()) == count
+
+
+RUNNERS_FRAME = "github.com/ollama/ollama/runner/ollamarunner.(*Server).run(0xc000)"
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        (["panic: failed to decode batch", "", "goroutine 8 [running]:", RUNNERS_FRAME], "other"),
+        (
+            [":0:rocdevice.cpp :29: Queue aborting with error : HSA_STATUS_ERROR_OUT_OF_RESOURCES: x"],
+            "gpu_memory",
+        ),
+        (["double free or corruption (out)"], "illegal_access"),
+        (["free(): invalid pointer"], "illegal_access"),
+        (["llama-server: /src/sampling.cpp:660: void apply(): Assertion `found' failed."], "assertion"),
+        (
+            ["Native API failed. Native API returns: 39 (UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)", hung_up()],
+            "gpu_memory",
+        ),
+        ([hung_up(error="read tcp: wsarecv: Die Verbindung wurde geschlossen.")], "other"),
+        ([go(r"embedding generation failed: Post \"http://127.0.0.1:40001/embedding\": EOF")], "other"),
+    ],
+)
+def test_deaths_that_the_server_does_not_announce(words, reason):
+    rig = saved(lines.start(), load(A), words)
+    assert (crashes(rig), names(rig)) == ([(A, reason)], {CRASHED})
+
+
+def test_a_crash_in_an_extract_that_has_the_start_but_no_load():
+    assert crashes(saved(lines.start(), "CUDA error: out of memory", hung_up())) == [(None, "gpu_memory")]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        [
+            "2026/01/02 17:39:14 http: panic serving 127.0.0.1:5: runtime error: index out of range",
+            RUNNERS_FRAME,
+        ],
+        [f'2026/01/02 17:39:14 ERROR could not do it error="{SECRET}"'],
+        [f"srv    send_error: task id = 2, error: failed to process image: {SECRET}"],
+        [f'srv    operator(): got exception: {{"error":{{"code":500,"message":"{SECRET}"}}}}'],
+        ["srv  update_slots: Context size has been exceeded. off = 0, n_batch = 1, ret = 1"],
+    ],
+)
+def test_errors_that_a_runner_survives(log):
+    [finding] = saved(lines.start(), load(A), log).findings()
+    assert finding.name == ERRORS and SECRET not in finding.evidence
+
+
+def test_a_panic_while_a_load_succeeds():
+    log = load(A)
+    assert names(saved(lines.start(), log[:1], "panic: runtime error", log[1:])) == {ERRORS}
+
+
+def test_a_missing_mlx_library_is_no_error_by_itself():
+    assert not saved(lines.start(), go("Failed to load MLX dynamic library symbols", "", "ERROR")).findings()
+
+
+@pytest.mark.parametrize("then", [[], load(B, 40002), lines.start()], ids=["end", "load", "restart"])
+@pytest.mark.parametrize(
+    "death",
+    [["CUDA error: out of memory", ABORTED], [go("do load request", 'error="Post: EOF"', "ERROR")]],
+)
+def test_a_load_that_died_and_got_no_verdict(death, then):
+    assert names(saved(lines.start(), lines.loading(A, 4096), death, then)) == {"OllamaLoadFailing"}
+
+
+def test_a_load_that_works_with_its_projector_on_the_cpu():
+    retry = go("llama-server startup failed with projector GPU offload; retrying with projector CPU offload")
+    death = ["CUDA error: out of memory", ABORTED]
+    assert not saved(lines.start(), lines.loading(A, 4096), death, retry, load(A)).findings()
+
+
+def test_a_lowered_context_in_a_log_that_ends_before_the_retry():
+    reduced = go("llama-server load failed; reducing automatic context", "old_num_ctx=32768", "WARN")
+    assert names(saved(lines.start(), reduced)) == {"OllamaContextReduced"}

@@ -92,7 +92,8 @@ def failed_loads(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def reduced_contexts(snapshot: Snapshot) -> Iterator[Finding]:
-    loads = snapshot.history.runners if snapshot.now is None else snapshot.loaded
+    history = snapshot.history
+    loads = (*history.runners, history.unstarted) if snapshot.now is None else snapshot.loaded
     reduced = {load.identity: load for load in loads if load.facts.context_reduced and not load.failure}
     for model, load in reduced.items():
         failed = load.facts.reduced_from

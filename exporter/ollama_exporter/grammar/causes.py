@@ -23,17 +23,18 @@ _REASONS = [
             r"(?:cuda|hip)Malloc|(?:CUDA|ROCm|HIP|MUSA) error: out of memory|OutOfDeviceMemory"
             r"|OUT_OF_DEVICE_MEMORY|Device memory allocation|allocate (?:CUDA|ROCm|Vulkan|Metal|MTL|SYCL)"
             r"|BLAS_STATUS_ALLOC_FAILED|resource allocation failed|Insufficient Memory|ErrorOutOfMemory"
-            r"|metal::malloc",
+            r"|metal::malloc|HSA_STATUS_ERROR_OUT_OF_RESOURCES",
             Reason.GPU_MEMORY,
         ),
         (
             r"illegal (?:memory access|instruction)|misaligned address|Memory access fault"
-            r"|SIG(?:SEGV|BUS|ILL)|segmentation (?:fault|violation)|bus error|0xc00000(?:05|1d)",
+            r"|SIG(?:SEGV|BUS|ILL)|segmentation (?:fault|violation)|bus error|0xc00000(?:05|1d)"
+            r"|HSA_STATUS_ERROR_(?:MEMORY|ILLEGAL)",
             Reason.ILLEGAL_ACCESS,
         ),
         (
             r"(?:CUDA|ROCm|HIP|MUSA|SYCL|rocBLAS) error|vk::|DeviceLost|\[METAL\]|command buffer"
-            r"|kIOGPU|HW Exception",
+            r"|kIOGPU|HW Exception|HSA_STATUS_ERROR|Native API failed",
             Reason.GPU_ERROR,
         ),
         (r"GGML_ASSERT|Assertion", Reason.ASSERTION),

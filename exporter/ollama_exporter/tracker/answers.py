@@ -9,6 +9,7 @@ from ollama_exporter.records.thresholds import FAILED_REQUESTS, FAILING, FAILING
 from ollama_exporter.tracker.when import When
 
 _NO_FAULT = ("499", "503")  # A client that left; a full queue, which is a finding of its own.
+_RUN = 3  # failures that are enough in a saved log where nothing succeeded
 _SLICE = 30  # seconds of the window that expire together
 
 _Failed = tuple[str, str] | None  # the route and status, or None for any other answer
@@ -35,7 +36,10 @@ class Answers:
 
     def failing(self, now: float | None) -> FailingRequests | None:
         """A saved log has no `now`, and days of good answers must not hide its bad hour."""
-        return _judged(self._window(now)) if now else _judged(self._all) or self._worst_stretch()
+        if now:
+            return _judged(self._window(now))
+        fewest = FAILED_REQUESTS if self._all[None] else _RUN
+        return _judged(self._all, fewest) or self._worst_stretch()
 
     def _window(self, end: float) -> Counter[_Failed]:
         window: Counter[_Failed] = Counter()
@@ -54,8 +58,8 @@ class Answers:
         return self._worst
 
 
-def _judged(answers: Counter[_Failed]) -> FailingRequests | None:
+def _judged(answers: Counter[_Failed], fewest: int = FAILED_REQUESTS) -> FailingRequests | None:
     total = answers.total()
-    if total - answers[None] < max(FAILED_REQUESTS, FAILING * total):
+    if total - answers[None] < max(fewest, FAILING * total):
         return None
     return FailingRequests(total, {kind: count for kind, count in answers.items() if kind})

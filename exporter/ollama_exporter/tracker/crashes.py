@@ -71,7 +71,9 @@ class Crashes:
             suspects = list(self._runners.resident.values())
             self.incident = Incident(at, self._load_at(at), suspects, self._requests.in_progress())
         self.incident.add(event, at)
-        if (load := self.incident.load) and self.incident.words and isinstance(event, ErrorPrinted):
+        if load := self.incident.load:
+            load.died = self.incident.is_death and not self.incident.was_serving
+        if load and self.incident.words and isinstance(event, ErrorPrinted):
             load.last_words = self.incident.words.text
             if event.reason in _LOAD_FAILURES and not load.failure:
                 needed = event.needed or (load.trouble.needed if load.trouble else None)
@@ -139,8 +141,8 @@ class Crashes:
 
     def _load_ended(self, runner: RunnerState) -> None:
         if (incident := self.incident) and incident.load is runner and runner.finished:
-            if incident.fatal or incident.loss:
-                incident.load = None  # It survived, so these were another runner's lines.
+            if incident.is_death or incident.panic:
+                incident.load = None  # It survived, so these were another process's lines.
             else:
                 self.incident = None
 
@@ -150,7 +152,8 @@ class Crashes:
             return
         if incident.load and not incident.was_serving:
             return
-        if not incident.is_death or (not self._loaded_any and not incident.suspects):
+        had_runner = self._loaded_any or incident.suspects or incident.requests or incident.was_serving
+        if not (incident.is_death and had_runner):
             self.errors.add(incident.cause[1], incident.at)  # The server's own, or a GPU probe's.
         elif not ((server_went or self._stopping) and incident.is_unexplained):
             self._died(incident, reloaded)

@@ -1,6 +1,6 @@
 """Crashes, errors that have no rule, and requests that fail, as one part of a snapshot."""
 
-from ollama_exporter.records.events.failures import ErrorLogged, FailureEvent, ServerStopping
+from ollama_exporter.records.events.failures import ErrorLogged, FailureEvent, RunnerStack, ServerStopping
 from ollama_exporter.records.failures import Failures
 from ollama_exporter.tracker.answers import Answers
 from ollama_exporter.tracker.bounded import frozen
@@ -20,8 +20,10 @@ class FailureLog:
             self._crashes.errors.add(event.text, at)
         elif isinstance(event, ServerStopping):
             self._crashes.server_is_stopping()
-        else:
+        elif not isinstance(event, RunnerStack):
             self._crashes.apply(event, at)
+        elif incident := self._crashes.incident:
+            incident.blame_panic_on_runner()
 
     def frozen(self, now: float | None, with_history: bool) -> Failures:
         crashes, errors = self._crashes, self._crashes.errors

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from ollama_exporter.records.events.failures import ErrorPrinted, Noticed, Reason, RunnerLost
+from ollama_exporter.records.events.failures import ErrorPrinted, Noticed, Panic, Reason, RunnerLost
 from ollama_exporter.tracker.runner import RunnerState
 from ollama_exporter.tracker.when import When
 
@@ -19,6 +19,7 @@ class Incident:
     requests: list[tuple[RunnerState | None, int]]  # that were open, with their prompt tokens
     words: ErrorPrinted | None = None  # the bare line that says most
     fatal: bool = False
+    panic: Panic | None = None
     loss: RunnerLost | None = None  # the server's line that says most
     noticed: set[Noticed] = field(default_factory=set)
     port: int | None = None
@@ -32,6 +33,7 @@ class Incident:
             self.at = at
         if isinstance(line, ErrorPrinted):
             self.fatal |= line.fatal
+            self.panic = line.panic or self.panic
             if not self.words or _RANK[line.reason] < _RANK[self.words.reason]:
                 self.words = line
             return
@@ -41,6 +43,9 @@ class Incident:
             self.loss and self.loss.reason and _RANK[self.loss.reason] <= _RANK[line.reason]
         ):
             self.loss = line
+
+    def blame_panic_on_runner(self) -> None:
+        self.fatal |= self.panic is Panic.UNCAUGHT
 
     def is_over(self, at: When) -> bool:
         return bool(at.exact and self.latest and abs(at.exact - self.latest) > QUIET)

@@ -13,6 +13,7 @@ from ollama_exporter.records.events.loads import (
     LoadForetold,
     LoadNamed,
     LoadRegistered,
+    LoadRetried,
     LoadStarted,
     LoadTried,
 )
@@ -69,6 +70,8 @@ class Loads:
                 if named := self._runners.resident.get(weights) if weights else self._name_due:
                     self._runners.name(named, model)
                 self._name_due = None
+            case LoadRetried() if runner:
+                runner.died = False
             case LoadTrouble():
                 self._troubled(event, at)
             case LoadFailed():
@@ -110,7 +113,8 @@ class Loads:
 
     def _abandon(self, runner: RunnerState, at: When) -> None:
         """Ends a load of which the log says no more."""
-        cause = runner.trouble.reason if runner.trouble and not runner.announced else None
+        cause = runner.trouble.reason if runner.trouble and (runner.died or not runner.announced) else None
+        cause = cause or (Failure.OTHER if runner.died else None)
         self._runners.end(runner, Failure.KILLED if runner.suspected else cause, at)
 
     def _begin(self, facts: RunnerFacts, at: When, announced: bool = False) -> RunnerState:

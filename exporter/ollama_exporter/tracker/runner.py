@@ -43,6 +43,7 @@ class RunnerState:
     in_window_cache: bool = False  # Its cells are not the context's.
     trouble: LoadTrouble | None = None
     cause: str | None = None  # of its failure, as Ollama stated it
+    died: bool = False  # while it loaded, as far as its lines show
     last_words: str | None = None  # the error that it printed while it loaded
     after_crash: bool = False
     suspected: bool = False  # of being the victim of a kill

@@ -6,7 +6,15 @@ from ollama_exporter.grammar import causes
 from ollama_exporter.grammar.table import Fields, Rows
 from ollama_exporter.records import values
 from ollama_exporter.records.events import Event
-from ollama_exporter.records.events.failures import ErrorLogged, ErrorPrinted, Noticed, Reason, RunnerLost
+from ollama_exporter.records.events.failures import (
+    ErrorLogged,
+    ErrorPrinted,
+    Noticed,
+    Panic,
+    Reason,
+    RunnerLost,
+    RunnerStack,
+)
 from ollama_exporter.records.events.requests import Task
 from ollama_exporter.records.names import weights_id
 from ollama_exporter.records.runner import HOST
@@ -16,7 +24,14 @@ _ORDERED = re.compile(
     r"signal: (?:killed|terminated|interrupt|hangup)|exit status (?:1|0xc000013a|0x40010004)$"
 )
 _PORT = re.compile(r"//127\.0\.0\.1:(\d{1,5})/")
-_HUNG_UP = re.compile(r"EOF|connection re(?:set|fused)|forcibly closed|actively refused|broken pipe")
+# Windows may give the reason in another language, after the name of the call.
+_HUNG_UP = re.compile(
+    r"EOF|connection re(?:set|fused)|forcibly closed|actively refused|broken pipe"
+    r"|(?:wsarecv|wsasend|connectex)(?!.*(?:forcibly closed|actively refused))"
+)
+_FIELDS = re.compile(r" [\w.]{1,40}=.*")
+# Only MLX models need it, and the load of one then fails with this cause.
+_NO_MLX = re.compile("(?:MLX: )?[Ff]ailed to load MLX")
 _CANCELLED = "context canceled"  # The client left.
 
 
@@ -24,6 +39,8 @@ def unknown_error(message: str, fields: Fields) -> Event | None:
     """For an ERROR line that no row fits."""
     details = fields.get("error") or fields.get("err", "")
     if details.endswith(_CANCELLED) or message.endswith(_CANCELLED):
+        return None
+    if _NO_MLX.match(message):
         return None
     return ErrorLogged(causes.gist(causes.unquoted(message), details))
 
@@ -47,6 +64,16 @@ def _request_broke(fields: Fields, message: str) -> Event | None:
         return unknown_error(message, fields)
     port = _PORT.search(error)
     return RunnerLost(Noticed.IN_REQUEST, Reason.OTHER, f"{message}: {hung_up[0]}", port and int(port[1]))
+
+
+def _embedding_broke(_: Fields, error: str) -> Event | None:
+    is_runners = _PORT.search(error) and _HUNG_UP.search(error)
+    return _request_broke({"error": error}, "embedding request") if is_runners else None
+
+
+def _load_request_broke(fields: Fields) -> Event | None:
+    hung_up = _HUNG_UP.search(fields.get("error", ""))
+    return RunnerLost(Noticed.EXIT, Reason.OTHER, f"do load request: {hung_up[0]}") if hung_up else None
 
 
 def _ran_out_of_memory(fields: Fields) -> Event:
@@ -81,7 +108,11 @@ def _panic(text: str, kind: str = "panic") -> Event:
     # The server panics in the same words as a runner, but only a runner uses the GPU.
     reason = causes.reason(f"{kind}: {text}")
     fatal = reason in (Reason.GPU_MEMORY, Reason.GPU_ERROR)
-    return ErrorPrinted(reason, f"{kind}: {causes.gist(text)}", fatal)
+    return ErrorPrinted(reason, f"{kind}: {causes.gist(text)}", fatal, panic=Panic.UNCAUGHT)
+
+
+def _recovered(text: str) -> Event:
+    return ErrorPrinted(causes.reason(text), f"panic: {causes.gist(text)}", panic=Panic.RECOVERED)
 
 
 _TEXT = r"(.{1,2000})"
@@ -92,8 +123,9 @@ SERVER: Rows = {
     r'(?:llama runner|llama-server) process no longer running"': _found_dead,
     r'(post predict|llama-server (?:completion|chat) error)"': _request_broke,
     r"runtime OOM detected": _ran_out_of_memory,
-    r'do load request"': lambda f: None,  # The load's verdict follows.
-    rf"{_SERVING}{_TEXT}": lambda f, text: _panic(causes.unquoted(text)),
+    rf"embedding generation failed: {_TEXT}": _embedding_broke,
+    r'do load request"': _load_request_broke,
+    rf"{_SERVING}{_TEXT}": lambda f, text: _recovered(causes.unquoted(text)),
 }
 
 # A single word before a colon is taken for a function's name, so these rows look back for theirs.
@@ -105,15 +137,31 @@ RUNNER: Rows = {
     r"(Device memory allocation of size.{0,99})": _survivable,
     r"(?<=^error: )((?:Insufficient Memory|Caused GPU|Discarded|Internal Error).{0,99})": _survivable,
     r"(?:error: )?(command buffer \d{1,4} failed with status \d{1,4})": _survivable,
-    r"(Compute error)\. off = ": _survivable,
+    r"(Compute error|Context size has been exceeded|Invalid input batch)\. off = ": _survivable,
+    # A refused prompt and a failed decode have lines of their own.
+    r"task id = \d{1,12}, error: (?!request|input|the request|Compute|Context size|Invalid input|\w*decode)"
+    + _TEXT: lambda _, text: ErrorLogged(causes.gist(text)),
+    r"(Native API failed\..{0,99})": _survivable,
+    r"unparsed [\w -]{1,40} output:": lambda _: ErrorLogged(
+        "the runner could not parse a model's output", quotes_output=True
+    ),
+    r'got exception: \{"error":\{"code":5': lambda _: ErrorLogged(
+        "the runner failed a request on an exception"
+    ),
     rf"(?:pre_|post_)?decode\(\) failed: {_TEXT}": lambda _, text: ErrorPrinted(
         causes.reason(text), f"decode failed: {causes.gist(text)}"
     ),
     r"(error loading model.{1,2000})": _survivable,
     r"((?:CUDA|ROCm|HIP|MUSA|SYCL|rocBLAS) error\b.{0,200})": lambda _, text: _fatal(text),
     r"((?:Memory access fault|HW Exception) by GPU.{0,200})": lambda _, text: _fatal(text),
-    r"((?:[A-Z]:)?[^\s:]{1,400}\.(?:c|cpp|cu|cuh|h|hpp|m):\d{1,6}: .{1,400})": lambda _, text: _fatal(
-        text, Reason.ASSERTION
+    r":0:rocdevice\.cpp.{1,160}? aborting with error : (HSA_STATUS_\w{1,60})": lambda _, text: _fatal(text),
+    r"(?:llama-server: )?((?:[A-Z]:)?[^\s:]{1,400}\.(?:c|cpp|cu|cuh|h|hpp|m):\d{1,6}: .{1,400})": (
+        lambda _, text: _fatal(text, Reason.ASSERTION)
+    ),
+    # glibc aborts a process whose heap is damaged.
+    r"(?:(?<=^free\(\): )|(?<=^malloc\(\): )|(?<=^munmap_chunk\(\): ))(?:invalid|corrupted|double|unaligned) "
+    r"|double free or corruption \(|corrupted (?:size vs\. prev_size|double-linked list)": lambda _: _fatal(
+        "heap corruption", Reason.ILLEGAL_ACCESS
     ),
     r"(?<=^GGML_ASSERT: )(.{1,400})": lambda _, text: _fatal(f"GGML_ASSERT: {text}"),
     r"((?:GGML_ASSERT\(|Assertion failed: ).{1,400})": lambda _, text: _fatal(text),
@@ -128,8 +176,13 @@ RUNNER: Rows = {
     ),
     r"(Exception 0x[0-9a-f]{8}) 0x": lambda _, text: _fatal(text),
     rf"(?<=^panic: ){_TEXT}": lambda _, text: _panic(text),
+    r"(?:created by )?github\.com/ollama/ollama/(?:runner/\w{1,20}|(?:x/)?mlxrunner)\.": lambda _: (
+        RunnerStack()
+    ),
     rf"fatal error: {_TEXT}": lambda _, text: _panic(text, "fatal error"),
-    rf"[\d/]{{10}} [\d:]{{8}} {_SERVING}{_TEXT}": lambda _, text: _panic(text),
+    rf"[\d/]{{10}} [\d:]{{8}} {_SERVING}{_TEXT}": lambda _, text: _recovered(text),
+    # Go's default format, which Ollama uses until it has set up its own.
+    rf"[\d/]{{10}} [\d:]{{8}} ERROR {_TEXT}": lambda _, text: unknown_error(_FIELDS.sub("", text), {}),
     r"(?:[\d/]{10} [\d:]{8} )?\[Recovery\] .{21} panic recovered": lambda _: ErrorLogged("panic recovered"),
     rf"(?<=^Error: ){_TEXT}": lambda _, text: ErrorPrinted(Reason.OTHER, f"Error: {causes.gist(text)}"),
 }

@@ -16,6 +16,7 @@ from ollama_exporter.records.events.loads import (
     LoadForetold,
     LoadNamed,
     LoadRegistered,
+    LoadRetried,
     LoadStarted,
     LoadTried,
 )
@@ -124,6 +125,7 @@ SERVER: Rows = {
         RunnerFacts(parallel_forced=True)
     ),
     r"llama-server load failed; reducing automatic context": _reduced,
+    r"llama-server startup failed with projector GPU offload; retrying": lambda f: LoadRetried(),
     r'offload(?: to \w{1,9}")? (?:library|layers\.requested)=': lambda f: LoadForetold(
         RunnerFacts(
             layers_offloaded=integer(f.get("layers.offload")), layers_total=integer(f.get("layers.model"))

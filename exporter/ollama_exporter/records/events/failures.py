@@ -16,6 +16,11 @@ class Reason(StrEnum):
     KILLED = auto()
 
 
+class Panic(Enum):
+    RECOVERED = auto()  # Go's HTTP server outlives a panic in one request.
+    UNCAUGHT = auto()  # It ends a runner or the server.
+
+
 class ErrorPrinted(NamedTuple):
     """A bare line, which names no process. Its text has nothing that could be a prompt's."""
 
@@ -23,6 +28,11 @@ class ErrorPrinted(NamedTuple):
     text: str
     fatal: bool = False  # A runner prints it only as it dies.
     needed: int | None = None  # the bytes that it could not allocate
+    panic: Panic | None = None
+
+
+class RunnerStack(NamedTuple):
+    """A frame in a panic's trace, which shows that the panic was a runner's and not the server's."""
 
 
 class Noticed(Enum):
@@ -42,13 +52,14 @@ class RunnerLost(NamedTuple):
 
 
 class ErrorLogged(NamedTuple):
-    """An ERROR line that no rule knows."""
+    """An error that ends no process, and that no other rule knows."""
 
     text: str
+    quotes_output: bool = False  # The model's own text follows, line breaks and all.
 
 
 class ServerStopping(NamedTuple):
     """systemd signals the runners along with the server."""
 
 
-FailureEvent = ErrorPrinted | RunnerLost | ErrorLogged | ServerStopping
+FailureEvent = ErrorPrinted | RunnerStack | RunnerLost | ErrorLogged | ServerStopping

@@ -27,6 +27,10 @@ class LoadTried(NamedTuple):
     facts: RunnerFacts
 
 
+class LoadRetried(NamedTuple):
+    """The runner died, and Ollama starts another within the same load."""
+
+
 class LoadFinished(NamedTuple):
     seconds: float | None
 
@@ -55,6 +59,7 @@ LoadEvent = (
     | LoadStarted
     | CacheBuilt
     | LoadTried
+    | LoadRetried
     | LoadFinished
     | LoadRegistered
     | LoadNamed
