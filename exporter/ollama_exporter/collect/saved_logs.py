@@ -7,14 +7,15 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 from ollama_exporter.collect import trust
 from ollama_exporter.grammar.decoder import Decoder
 from ollama_exporter.grammar.repeats import Repeats
 from ollama_exporter.records.errors import SourceError, UserError
-from ollama_exporter.records.logs import AccessOnly, LogBatch
+from ollama_exporter.records.events.startup import ServerStarted
+from ollama_exporter.records.logs import AccessOnly, Decoded, LogBatch
 from ollama_exporter.records.period import format_time
 from ollama_exporter.records.readings import SourceState
 from ollama_exporter.sources.journal import Journal
@@ -38,6 +39,7 @@ def read_saved_logs(paths: Sequence[Path], unit: str, tracker: Tracker, progress
     ordered, repeats = sorted(paths, key=starts.__getitem__), Repeats() if len(paths) > 1 else None
     problems: list[SourceError] = []
     read: dict[str, Decoder] = {}
+    server_starts: dict[str, float] = {}  # the first in each log
     reaches_period = False
     for number, path in enumerate(ordered, 1):
         if repeats:
@@ -51,6 +53,8 @@ def read_saved_logs(paths: Sequence[Path], unit: str, tracker: Tracker, progress
             for batch in _batches(path, unit, progress):
                 decoded = decoder.decode(batch)
                 tracker.consume("file", str(path), decoded, counted=True)
+                if len(paths) > 1 and (started := _server_start(decoded)):
+                    server_starts.setdefault(name, started)
                 times = (decoder.latest or None, *(when for when, _ in decoded.events if not reaches_period))
                 reaches_period = reaches_period or any(map(tracker.period.holds, times))
         except SourceError as error:
@@ -69,6 +73,7 @@ def read_saved_logs(paths: Sequence[Path], unit: str, tracker: Tracker, progress
         last = f"its last time is {format_time(latest)}" if latest else "its lines have no times"
         raise UserError(f"the log has no line {tracker.period}, and {last}; check --since and --until")
     problems += _judge(read, unit, tracker)
+    problems += _side_by_side(read, server_starts)
     tracker.end_of_backlog()
     tracker.name_the_rest()
     return [f"{problem}." for problem in problems]
@@ -89,6 +94,17 @@ def _judge(read: dict[str, Decoder], unit: str, tracker: Tracker) -> Iterator[So
         tracker.report("file", SourceState("file"))
     elif names := [name for name, decoder in read.items() if decoder.saw_access]:
         tracker.report("file", AccessOnly.of("file", trust.access_only(names[0])))
+
+
+def _server_start(decoded: Decoded) -> float | None:
+    return next((when for when, event in decoded.events if isinstance(event, ServerStarted)), None)
+
+
+def _side_by_side(read: dict[str, Decoder], server_starts: dict[str, float]) -> Iterator[SourceError]:
+    """A server's logs follow one another, and a start that two of them share has been counted only once."""
+    for first, second in pairwise(sorted(server_starts, key=server_starts.__getitem__)):
+        if server_starts[second] < read[first].latest - 1:
+            yield trust.side_by_side(first, second)
 
 
 def _start(path: Path, unit: str) -> float:

@@ -40,3 +40,10 @@ def several_servers(name: str, servers: Sequence[str]) -> SourceError:
         f"{name} was read as one server's log, but has lines of {printable(', '.join(servers))}",
         "give each alone, for example through grep",
     )
+
+
+def side_by_side(first: str, second: str) -> SourceError:
+    return SourceError(
+        f"{first} and {second} were read as one server's log, but their servers ran at the same time",
+        "give each alone",
+    )

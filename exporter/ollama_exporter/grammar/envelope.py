@@ -45,7 +45,8 @@ _JOURNAL_FIELD = re.compile(
     r'(?: {4})?(MESSAGE|__REALTIME_TIMESTAMP|_HOSTNAME)=(.*)|\t"(MESSAGE|_HOSTNAME)" : (".*"),?$'
 )
 _ANY_STAMP = re.compile(rf"\d{{4}}-\d\d-\d\dT{_CLOCK}(?:Z|[+-]\d\d:\d\d)")
-_JSON_TEXT = ("message", "line", "textPayload")
+_JSON_TEXT = ("log", "message", "msg", "line", "textPayload")
+_DOCKERS_KEYS = {"log", "stream", "time", "attrs"}
 _STUDIED = 50
 _JSON = json.JSONDecoder()
 
@@ -149,14 +150,17 @@ class Envelopes:
         return None
 
     def _from_json(self, record: dict[str, Any]) -> Unwrapped | None:
-        if isinstance(part := record.get("log"), str):  # Docker's json-file
+        # Docker's json-file. A shipper adds its own keys to the record, and may strip the line's end.
+        if isinstance(part := record.get("log"), str) and (
+            part.endswith("\n") or record.keys() <= _DOCKERS_KEYS
+        ):
             stream = "stdout" if record.get("stream") == "stdout" else "stderr"
             return self._joined(
                 stream, part.rstrip("\r\n"), part.endswith("\n"), str(record.get("time"))[:40]
             )
         if "MESSAGE" not in record:  # as a log store exports it
             text = next((record[key] for key in _JSON_TEXT if isinstance(record.get(key), str)), "")
-            return text, None, ""
+            return text.rstrip("\r\n"), None, ""
         self.saw_kernel |= record.get("_TRANSPORT") == "kernel"
         stamp = _unix_stamp(str(record.get("__REALTIME_TIMESTAMP")))
         writer = str(record.get("SYSLOG_IDENTIFIER") or record.get("_COMM") or "")

@@ -17,6 +17,8 @@ _PADDING = 14
 _WIDEST_TERMINAL = 400
 _QUOTED = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _MARK = re.compile(r"time=\d{4}-\d\d|\[GIN\] \d{4}/")
+_CR_LF = re.compile(r"\r{1,3}\n")
+_CR_MARK = re.compile(rf"\r[^\r]{{0,{prefixes.LONGEST}}}?(?:{_MARK.pattern})")
 _WHOLE = re.compile(
     rf"time=\S++ level=\S++ (?:source=\S++ )?(?=msg=\S)"
     rf'(?:(?:{_QUOTED}|[^\s="]++)=(?:{_QUOTED}|[^\s"]*+)(?: ++|$))++'
@@ -30,6 +32,7 @@ _STAMPED = re.compile(
 _FUNCTION = re.compile(FUNCTION)
 _ESCAPE = re.compile(r"\\.")
 _KEY = re.compile(r"[a-z_.]{3,40}=")
+_BARE_WORDS = re.compile(r'[^\s="]+ [^\s="]+ ')
 _ELLIPSIS = re.compile(r'…|\.\.\.(?!"$|" \w+=)')
 
 
@@ -107,16 +110,19 @@ class Layout:
 
     def _joined(self, lines: list[str], more: bool) -> list[str]:
         groups: list[list[str]] = []
-        is_quoted, escape = False, ""
+        is_quoted, has_quotes, escape = False, False, ""
         for line in lines:
-            if groups and self._continues(groups[-1][-1], line, is_quoted):
+            # After its message, a line of Ollama's has only fields.
+            is_other = has_quotes and not is_quoted and _BARE_WORDS.match(line)
+            if groups and not is_other and self._continues(groups[-1][-1], line, is_quoted):
                 groups[-1].append(line)
             else:
                 groups.append([line])
-                is_quoted, escape, is_own = False, "", bool(_MARK.search(line))
+                is_quoted, has_quotes, escape, is_own = False, False, "", bool(_MARK.search(line))
             if is_own:
                 unescaped = _ESCAPE.sub("", escape + line)
                 is_quoted ^= unescaped.count('"') % 2 == 1
+                has_quotes |= '"' in unescaped
                 escape = "\\" * unescaped.endswith("\\")
         if more and groups and sum(map(len, groups[-1])) <= 4 * MAX_LINE:
             self._held = groups.pop()
@@ -161,6 +167,12 @@ class Layout:
         for n in cut:
             lines[n] = _sure_part(lines[n])
         self.cut += len(cut)
+
+
+def with_plain_line_ends(text: str) -> str:
+    """A lone CR ends a line only where nothing else does: a progress bar prints them too."""
+    text = _CR_LF.sub("\n", text)
+    return text.replace("\r", "\n") if text.count("\n") == 1 and _CR_MARK.search(text) else text
 
 
 def _is_full(line: str, after: str, *, width: int) -> bool:
