@@ -31,7 +31,7 @@ deb:
 	@packaging/build-deb
 
 # The package in a QEMU guest, with real OOM kills and swap. SUITE=trixie tests Debian 13.
-test-system: $(VENV)/.dev $(PROGRAMS)/ollama-0.24.0
+test-system: $(VENV)/.dev $(PROGRAMS)/ollama-0.24.0 $(PROGRAMS)/docker-compose
 	$(BIN)/pytest --timeout=900 tests/system $(ARGS)
 
 # The real Ollama and llama-server that the tests run against.
@@ -42,6 +42,9 @@ $(PROGRAMS)/ollama-%:
 
 $(PROGRAMS)/llama.cpp:
 	micromamba create -qy -p $(abspath $@) -c conda-forge 'llama.cpp=*=cpu*'
+
+$(PROGRAMS)/docker-compose:
+	micromamba create -qy -p $(abspath $@) -c conda-forge 'docker-compose=2.29'
 
 # An editable install is not compiled, and compiling at each start would double the time it takes.
 bytecode: | $(BIN)/pip

@@ -75,6 +75,8 @@ class Tracker:
         with self._locked() as state:
             state.seen = seen
             state.uptime.observe(seen)
+            if seen.service:
+                state.unit, state.victims.unit = seen.service.unit or state.unit, seen.service.unit
             if seen.processes:
                 state.victims.observe(seen.processes)
             state.kills.settle(seen.began - NOTICE_WAIT)

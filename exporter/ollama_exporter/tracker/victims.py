@@ -29,7 +29,8 @@ class Verdict(Enum):
 class Victims:
     def __init__(self, unit: str, saved_log: bool) -> None:
         """Whoever hands in a saved log says that it is about Ollama, so there less proof will do."""
-        self._unit, self._saved_log = unit, saved_log
+        self.unit: str | None = unit
+        self._saved_log = saved_log
         self._pids: dict[int, None] = {}
         self._cgroups: dict[str, None] = {}
         self._uids: dict[int, None] = {}
@@ -51,7 +52,7 @@ class Victims:
 
     def holds_ollama(self, unit_or_cgroup: str) -> bool:
         parts = unit_or_cgroup.split("/")
-        return self._unit in parts or (self._saved_log and any(map(_USUAL_UNITS.fullmatch, parts)))
+        return self.unit in parts or (self._saved_log and any(map(_USUAL_UNITS.fullmatch, parts)))
 
     def is_above_ollama(self, cgroup: str) -> bool:
         return any(f"{own}/".startswith(f"{cgroup}/") for own in self._cgroups)
