@@ -8,6 +8,7 @@ from itertools import zip_longest
 from ollama_exporter.findings import failures
 from ollama_exporter.findings.finding import (
     Finding,
+    Severity,
     at_context,
     is_recent,
     period,
@@ -108,8 +109,9 @@ def reduced_contexts(snapshot: Snapshot) -> Iterator[Finding]:
 
 def gpus(snapshot: Snapshot) -> Iterator[Finding]:
     server = snapshot.server
-    if rejected := snapshot.failures.rejected_gpu:
-        yield Finding("OllamaGPULost", "warning", None, *explain_rejection(rejected))
+    if server.rejected_gpu:
+        severity: Severity = "warning" if server.gpu_lost else "info"
+        yield Finding("OllamaGPULost", severity, None, *explain_rejection(server.rejected_gpu))
     elif server.gpu_lost:
         advice = "Check the driver, and that Ollama's user or container can open the device. Then restart it:"
         evidence = sentence(server.gpu_lost)

@@ -38,6 +38,9 @@ def _reason_and_need(gpu: GpuRejected) -> tuple[str, Need]:
             advice = "Let Ollama use it. If the CPU is what you want, set this to 0:"
             need = ServerVariable(advice, "OLLAMA_IGPU_ENABLE", 1)
             return "it is integrated, and those are off by default", need
+        case Rejection.BASIC_GRAPHICS:
+            advice = "Nothing needs to change: graphics of this kind are seldom faster than the CPU."
+            return "it is integrated, and those are off by default", Step(advice)
         case Rejection.SMALL_RADEON:
             advice = "Give it at least 1 GiB of memory in the firmware's settings, or use the Vulkan backend."
             return "it is an integrated Radeon with too little memory of its own", Step(advice)

@@ -5,7 +5,6 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from ollama_exporter.records.events.failures import Reason
-from ollama_exporter.records.events.startup import GpuRejected
 from ollama_exporter.records.runner import Runner
 
 
@@ -35,7 +34,6 @@ class Failures(NamedTuple):
     last_crashes: Mapping[tuple[str, Reason], float] = MappingProxyType({})
     error_count: int = 0
     last_error: float | None = None
-    rejected_gpu: GpuRejected | None = None  # only if Ollama has no other
 
     # Only with the history
     crashes: tuple[Crash, ...] = ()

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from ollama_exporter.records.events.kills import Killer
-from ollama_exporter.records.events.startup import DeviceFound, ServerSettings
+from ollama_exporter.records.events.startup import DeviceFound, GpuRejected, ServerSettings
 from ollama_exporter.records.failures import Failures
 from ollama_exporter.records.history import History
 from ollama_exporter.records.hosting import Hosting
@@ -78,6 +78,7 @@ class Server(NamedTuple):
     total_vram: int | None = None
     gpu_sizes: Mapping[str, int] = MappingProxyType({})  # by the name in the log
     gpu_lost: str | None = None  # the evidence
+    rejected_gpu: GpuRejected | None = None  # only if Ollama has no other
     default_prompt_cache: float | None = None
 
     @property

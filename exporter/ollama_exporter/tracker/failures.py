@@ -6,13 +6,12 @@ from ollama_exporter.tracker.answers import Answers
 from ollama_exporter.tracker.bounded import frozen
 from ollama_exporter.tracker.crashes import Crashes
 from ollama_exporter.tracker.runners import Runners
-from ollama_exporter.tracker.server import ServerLog
 from ollama_exporter.tracker.when import When
 
 
 class FailureLog:
-    def __init__(self, crashes: Crashes, runners: Runners, server: ServerLog) -> None:
-        self._crashes, self._runners, self._server = crashes, runners, server
+    def __init__(self, crashes: Crashes, runners: Runners) -> None:
+        self._crashes, self._runners = crashes, runners
         self.answers = Answers()
 
     def apply(self, event: FailureEvent, at: When) -> None:
@@ -32,7 +31,6 @@ class FailureLog:
             frozen(crashes.last_times()),
             errors.count,
             errors.last,
-            self._server.rejected_gpu,
         )
         if not with_history:
             return failures

@@ -30,7 +30,7 @@ _MAX_DEVICES = 64
 class ServerLog:
     def __init__(self) -> None:
         self._had_gpus_until: float | None = None
-        self._had_gpus = 0
+        self._had_gpus: list[DeviceFound] = []
         self._starting = False
         self._version: str | None = None
         self._started: float | None = None
@@ -43,13 +43,6 @@ class ServerLog:
     @property
     def gpus(self) -> list[DeviceFound] | None:
         return [device for device in self._devices if device.library != "cpu"] if self._devices else None
-
-    @property
-    def rejected_gpu(self) -> GpuRejected | None:
-        """It matters only when Ollama is left with no GPU, and nobody meant that."""
-        return (
-            self._rejected if self.gpus == [] and not (self.settings and self.settings.gpus_hidden) else None
-        )
 
     def apply(self, event: ServerEvent, at: When) -> bool:
         """True if this is the first line of a new server."""
@@ -66,7 +59,9 @@ class ServerLog:
                 self._version, self._starting = version, False
             case DeviceFound() if len(self._devices) < _MAX_DEVICES:
                 self._devices.append(event)
-            case GpuRejected(Rejection.INTEGRATED) if self.settings and self.settings.integrated_gpu is False:
+            case GpuRejected(why) if (
+                why.is_integrated and self.settings and self.settings.integrated_gpu is False
+            ):
                 pass
             case GpuRejected(why) if not self._rejected or why.value < self._rejected.why.value:
                 self._rejected = event
@@ -96,6 +91,11 @@ class ServerLog:
         vram = None if gpus is None else sum(max((gpu.total or 0) - overhead, 0) for gpu in gpus)
         if last_load and (last_load.started or 0) < (self._started or 0):
             last_load = None
+        is_meant = bool(settings and settings.gpus_hidden)
+        lost = None if is_meant else self._gpu_lost(seen, host_gpus, last_load)
+        rejected = None if is_meant else self._rejected_gpu(seen, host_gpus, last_load)
+        if rejected and rejected.why is not Rejection.BASIC_GRAPHICS:
+            lost = "Ollama found a GPU and rejected it"
         return Server(
             version=version,
             settings=settings,
@@ -108,14 +108,13 @@ class ServerLog:
                 {f"{gpu.library}{n}": gpu.total for n, gpu in enumerate(gpus or ()) if gpu.total}
             ),
             default_prompt_cache=prompt_cache,
-            gpu_lost=None
-            if settings and settings.gpus_hidden
-            else self._gpu_lost(seen, host_gpus, last_load),
+            gpu_lost=lost,
+            rejected_gpu=rejected,
         )
 
     def _forget(self, at: When) -> None:
         if gpus := self.gpus:
-            self._had_gpus, self._had_gpus_until = len(gpus), at.time
+            self._had_gpus, self._had_gpus_until = gpus, at.time
         self._started, self._discovery_timed_out, self._devices = at.time, False, []
         self._version = self._default_context = self.settings = self._rejected = None
 
@@ -132,15 +131,30 @@ class ServerLog:
             return Configured(settings.context, "server")
         return Configured(default, "default") if default else None
 
+    def _recent_gpus(self, seen: Observation | None) -> list[DeviceFound]:
+        since = seen.time - self._had_gpus_until if seen and self._had_gpus_until else 0
+        return self._had_gpus if since < GPU_MEMORY else []
+
+    def _rejected_gpu(
+        self, seen: Observation | None, host_gpus: Sequence[Gpu], runner: RunnerState | None
+    ) -> GpuRejected | None:
+        """It matters only when Ollama is left with no other."""
+        if not self._rejected or self.gpus or (runner and runner.gpu_ratio):
+            return None
+        # A live server lists its devices in a moment, but an extract may never do so.
+        if self.gpus is None and seen:
+            return None
+        # Integrated graphics are no substitute for a card that has gone missing.
+        had_card = any(not gpu.integrated for gpu in self._recent_gpus(seen))
+        lacks_card = had_card or host_gpus or self._discovery_timed_out
+        return None if self._rejected.why.is_integrated and lacks_card and self.gpus == [] else self._rejected
+
     def _gpu_lost(
         self, seen: Observation | None, host_gpus: Sequence[Gpu], runner: RunnerState | None
     ) -> str | None:
-        if self.rejected_gpu:
-            return "Ollama found a GPU and rejected it"
         if self.gpus == []:
-            since = seen.time - self._had_gpus_until if seen and self._had_gpus_until else 0
-            if self._had_gpus and since < GPU_MEMORY:
-                return f"Ollama found no GPU when it started, but had {self._had_gpus} before"
+            if had := self._recent_gpus(seen):
+                return f"Ollama found no GPU when it started, but had {len(had)} before"
             if host_gpus:
                 return f"this host has a GPU ({host_gpus[0].id}), but Ollama found none when it started"
             if self._discovery_timed_out:

@@ -36,12 +36,20 @@ def _rejected(why: Rejection, *details: str | None) -> Event:
     return GpuRejected(why, *(causes.cleaned(detail or "")[:80] for detail in details))
 
 
+def _integrated_dropped(fields: Fields) -> Event:
+    device = fields.get("description") or fields.get("name", "")
+    is_basic = re.match(r"Intel\S* U?HD Graphics", device)
+    return _rejected(Rejection.BASIC_GRAPHICS if is_basic else Rejection.INTEGRATED, device)
+
+
 def _discovery_failed(fields: Fields) -> Event | None:
     error = fields.get("error", "")
     if re.search("timeout|deadline", error):
         return Notice.GPU_DISCOVERY_TIMED_OUT
     return GpuRejected(Rejection.NOT_INITIALISED) if "runner crashed" in error else None
 
+
+_NO_CUDA_DRIVER = r"Unable to load cudart library \S{0,300}(?:libcuda\.so|nvcuda\.dll).{1,60}?"
 
 SERVER: Rows = {
     r'server config"': lambda f: from_config_line(f.get("env", "")),
@@ -56,6 +64,9 @@ SERVER: Rows = {
         Rejection.OLD_DRIVER, f.get("device"), f.get("driver"), f.get("required_driver")
     ),
     r"unknown error initializing cuda driver": lambda f: _rejected(Rejection.NOT_INITIALISED, "NVIDIA"),
+    # Before 0.12. Error 100 only says that the host has no card.
+    rf"{_NO_CUDA_DRIVER} init failure: (?!100\b)": lambda f: _rejected(Rejection.NOT_INITIALISED, "NVIDIA"),
+    rf"{_NO_CUDA_DRIVER} symbol lookup for": lambda f: _rejected(Rejection.OLD_DRIVER, "NVIDIA"),
     r"AMD driver is too old": lambda f: _rejected(Rejection.OLD_DRIVER, "AMD"),
     r"version mismatch between driver and cuda driver": lambda f: _rejected(Rejection.OLD_DRIVER, "NVIDIA"),
     r"skipping CUDA device .{1,12} compute capability not": lambda f: _rejected(
@@ -69,11 +80,11 @@ SERVER: Rows = {
         Rejection.AMD_TARGET, f.get("device"), f.get("gfx_target")
     ),
     r"amdgpu is not supported": lambda f: _rejected(Rejection.AMD_TARGET, "AMD", f.get("gpu_type")),
-    r"amdgpu detected, but no compatible rocm library": lambda f: _rejected(Rejection.NO_LIBRARY, "AMD"),
-    r"amdgpu devices detected but permission problems": lambda f: _rejected(Rejection.NO_ACCESS, "AMD"),
-    r"dropping integrated GPU": lambda f: _rejected(
-        Rejection.INTEGRATED, f.get("description") or f.get("name")
+    r"amdgpu detected, but no compatible rocm library|unable to verify rocm library": lambda f: _rejected(
+        Rejection.NO_LIBRARY, "AMD"
     ),
+    r"amdgpu devices detected but permission problems": lambda f: _rejected(Rejection.NO_ACCESS, "AMD"),
+    r"dropping integrated GPU": _integrated_dropped,
     r"unsupported Radeon iGPU detected": lambda f: _rejected(Rejection.SMALL_RADEON, "AMD"),
     r"filtering device which didn't fully initialize": lambda f: _rejected(
         Rejection.NOT_INITIALISED, f.get("library")

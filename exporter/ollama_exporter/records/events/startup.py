@@ -48,6 +48,11 @@ class Rejection(Enum):
     INTEGRATED = auto()
     NOT_INITIALISED = auto()
     SMALL_RADEON = auto()
+    BASIC_GRAPHICS = auto()  # integrated, and no faster than its CPU
+
+    @property
+    def is_integrated(self) -> bool:
+        return self in (Rejection.INTEGRATED, Rejection.SMALL_RADEON, Rejection.BASIC_GRAPHICS)
 
 
 class GpuRejected(NamedTuple):
