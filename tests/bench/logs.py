@@ -1,84 +1,87 @@
 """Log throughput against mtail, from a file and from the journal, and a start behind a long backlog."""
 
-import random
 import time
 from importlib.util import find_spec
+from statistics import median
 
 import httpx
 import psutil
 
-from tests.bench import peers
+from tests.bench import peers, traffic
 from tests.bench.measure import MAX_RSS_MIB, cpu_for, resident_mib
 from tests.support import journal, lines
 from tests.support.exporter import COMMAND, ENV, exporter
 from tests.support.fake_ollama import fake_ollama
 from tests.support.programs import free_port, running
 
-LINES = 1_000_000
+COPIES, ROUNDS = 20, 3
+BACKLOG = 1_000_000
 MODEL = "llama3.1:8b"
-_PATHS = (
-    "/api/chat",
-    "/api/chat",
-    "/api/generate",
-    "/v1/chat/completions",
-    "/api/embed",
-    "/api/ps",
-    "/api/tags",
-)
-
-
-def mostly_access(count):
-    """Nine lines in ten are access lines. The rest are cuts and the chatter of a recorded server."""
-    pick = random.Random(7)
-    chatter = [line for line in lines.recording("0.24.0-requests").splitlines() if "waiting for" in line]
-    chatter += ["llama_context: graph nodes  = 999", "srv  update_slots: all slots are idle"]
-    log = []
-    for _ in range(20_000):
-        if (dice := pick.random()) < 0.9:
-            took = f"{pick.uniform(1, 59):.6f}{pick.choice(('µs', 'ms', 'ms', 's'))}"
-            log.append(lines.access(pick.choice(_PATHS), pick.choice((200,) * 18 + (404, 500)), took))
-        else:
-            log.append(lines.cut(4096, pick.randint(5000, 9000)) if dice > 0.99 else pick.choice(chatter))
-    return log * (count // len(log))
+# Each reader must arrive at the same totals.
+COUNTS = ("api_requests_total", "prompt_truncations_total", "generated_tokens_total")
 
 
 def run(home, results):
-    log = mostly_access(LINES)
-    requests, text, file = sum(line.startswith("[GIN]") for line in log), lines.text(log), home / "server.log"
-    file.touch()
+    def compare(measure, bar, form, ours):
+        """In turns, because the speed of a shared core drifts."""
+        rounds = []
+        for _ in range(ROUNDS):
+            theirs, totals = _mtail(home, form)
+            rounds.append((ours(home, fake, form, totals), theirs))
+        count = COPIES * traffic.LINES
+        detail = "{:,.0f} a CPU second against {:,.0f}".format(
+            *(count / median(seconds) for seconds in zip(*rounds, strict=True))
+        )
+        ratio = median(theirs / own for own, theirs in rounds)
+        results.add(f"{measure}, of mtail's", ratio, at_least=bar, detail=detail)
 
-    def rate(pid, give, counted):
-        return len(log) / cpu_for(pid, give, lambda: counted() >= requests)
-
-    def add(measure, ours, bar):
-        detail = f"{ours:,.0f} a CPU second against {baseline:,.0f}"
-        results.add(f"{measure}, of mtail's", ours / baseline, at_least=bar, detail=detail)
-
-    with peers.mtail(home, file) as mtail:
-        baseline = rate(mtail.pid, lambda: lines.append(file, text[:-1]), lambda: mtail.total("requests"))
-    file.write_text("")
     with fake_ollama() as fake:
-        fake.load(MODEL, 4096)
-        with exporter(home, "--ollama.url", fake.url, "--logs.file", file) as daemon:
-            text = lines.text(mostly_access(LINES))  # Only lines dated after the start count.
-            counted = lambda: daemon.scrape().value("api_requests_total")  # noqa: E731
-            add(
-                "lines from a file",
-                rate(daemon.process.pid, lambda: lines.append(file, text[:-1]), counted),
-                2,
-            )
-
+        compare("bare lines from a file", 2, traffic.bare, _from_file)
+        compare("lines behind syslog's prefix", 2, traffic.syslog, _from_file)
+        compare("lines behind Kubernetes's prefix", 2, traffic.kubernetes, _from_file)
         if not find_spec("systemd"):
             print("the journal's figures need systemd-python: .venv/bin/pip install systemd-python")
             return
-        written, directory = home / "written", home / "journal"
-        directory.mkdir()
-        journal.write(written, journal.entries([*lines.start(), *lines.load(MODEL, 4096), *log]))
-        flags = ("--ollama.url", fake.url, "--logs.journal-directory", directory)
-        with exporter(home, *flags) as daemon:
-            move = lambda: [path.rename(directory / path.name) for path in written.iterdir()]  # noqa: E731
-            add("entries from the journal", rate(daemon.process.pid, move, counted), 1)
-        _start(home, flags, results)
+        compare("entries from the journal", 1, traffic.bare, _from_journal)
+
+        fake.load(MODEL, 4096)
+        log = traffic.bare(traffic.replay(BACKLOG // traffic.LINES)).splitlines()
+        journal.write(home / "backlog", journal.entries([*log, *lines.start(), *lines.load(MODEL, 4096)]))
+        _start(home, ("--ollama.url", fake.url, "--logs.journal-directory", home / "backlog"), results)
+
+
+def _mtail(home, form):
+    file, text = home / "mtail-input.log", form(traffic.replay(COPIES))
+    file.write_text("")
+    with peers.mtail(home, file) as mtail:
+        done = lambda: mtail.total(COUNTS[0]) == COPIES * traffic.REQUESTS  # noqa: E731
+        return cpu_for(mtail.pid, lambda: lines.append(file, text[:-1]), done), list(map(mtail.total, COUNTS))
+
+
+def _from_file(home, fake, form, totals):
+    file = home / "server.log"
+    file.write_text("")
+    with exporter(home, "--ollama.url", fake.url, "--logs.file", file) as daemon:
+        text = form(traffic.replay(COPIES))
+        return _cpu(daemon, lambda: lines.append(file, text[:-1]), totals)
+
+
+def _from_journal(home, fake, form, totals):
+    directory = home / "journal"
+    directory.mkdir(exist_ok=True)
+    with exporter(home, "--ollama.url", fake.url, "--logs.journal-directory", directory) as daemon:
+        log = form(traffic.replay(COPIES)).splitlines()
+        written = journal.write(home / "written", journal.entries(log, traffic.JOURNAL_FIELDS))
+        seconds = _cpu(daemon, lambda: written.rename(directory / written.name), totals)
+    (directory / written.name).unlink()
+    return seconds
+
+
+def _cpu(daemon, give, totals):
+    seconds = cpu_for(daemon.process.pid, give, lambda: daemon.scrape().value(COUNTS[0]) >= totals[0])
+    for name, total in zip(COUNTS, totals, strict=True):
+        daemon.wait_for(name, total)
+    return seconds
 
 
 def _start(home, flags, results):
@@ -100,7 +103,7 @@ def _start(home, flags, results):
                 time.sleep(0.1)
             detail = f"the load at its far end is known after {time.perf_counter() - began:.1f} s"
             results.add(
-                f"start to first scrape, {LINES:,} entries behind", first, "s", at_most=1, detail=detail
+                f"start to first scrape, {BACKLOG:,} entries behind", first, "s", at_most=1, detail=detail
             )
             time.sleep(1)
             maps = psutil.Process(process.pid).memory_maps()

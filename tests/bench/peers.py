@@ -3,40 +3,16 @@
 import contextlib
 import shutil
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import httpx
 
-from ollama_exporter.tracker.buckets import REQUEST_SECONDS
 from tests.support.programs import eventually, free_port, running
 
 INSTALL = "apt install prometheus-node-exporter prometheus-process-exporter mtail"
 
-# The counters and the histogram that the exporter takes from the same lines.
-MTAIL_PROGRAM = rf"""
-counter requests by path, code
-histogram duration by path buckets {", ".join(map(str, REQUEST_SECONDS))}
-counter truncations
-counter dropped_tokens
-
-/^\[GIN\] .{{21}} \| (?P<code>\d+) \| +(?P<t>\d+\.\d+)(?P<unit>µs|ms|s) \|[^|]*\| \w+ +"(?P<path>[^"?]*)/ {{
-  requests[$path][$code]++
-  $unit == "s" {{
-    duration[$path] = $t
-  }}
-  $unit == "ms" {{
-    duration[$path] = $t / 1000.0
-  }}
-  $unit == "µs" {{
-    duration[$path] = $t / 1000000.0
-  }}
-  stop
-}}
-/msg="truncating input prompt" limit=\d+ prompt=(?P<prompt>\d+) keep=\d+ new=(?P<kept>\d+)/ {{
-  truncations++
-  dropped_tokens += $prompt - $kept
-}}
-"""
+PROGRAM = Path(__file__).with_name("ollama.mtail")
 
 
 class Peer(NamedTuple):
@@ -71,7 +47,5 @@ def process_exporter(home):
 
 
 def mtail(home, log):
-    (home / "programs").mkdir(exist_ok=True)
-    (home / "programs/ollama.mtail").write_text(MTAIL_PROGRAM)
-    flags = ("-address=127.0.0.1", "-port={port}", "-logtostderr", "-progs", home / "programs", "-logs", log)
+    flags = ("-address=127.0.0.1", "-port={port}", "-logtostderr", "-progs", PROGRAM, "-logs", log)
     return _peer(home, "mtail", *flags)

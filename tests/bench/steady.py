@@ -32,7 +32,7 @@ def run(home, results):
             detail = (
                 f"{ours * 1e3:.1f} ms a minute against {' + '.join(f'{cpu * 1e3:.1f}' for cpu in theirs)}"
             )
-            results.add("CPU, of the three peers together", ours / sum(theirs), at_most=0.5, detail=detail)
+            results.add("CPU, of the three peers together", ours / sum(theirs), at_most=0.25, detail=detail)
             detail = f"the three have {sum(map(resident_mib, pids[1:])):.0f} MiB"
             results.add("RSS in that run", resident_mib(pids[0]), "MiB", detail=detail)
             daemon.client.get("/").raise_for_status()
