@@ -25,7 +25,7 @@ _FAMILIAR = re.compile(r"(?:llama|llm|ggml|common)_\w+: |srv |slot |load_tensors
 _REMARK = re.compile(r"\s*$|-- .* --$|nohup: |Couldn't find '|Your new public key|ssh-ed25519 ")
 # These need no search for a prefix.
 _BARE = re.compile(r"time=\S{1,40} level=|\[GIN\] ")
-_OF_A_REQUEST = re.compile(r"(?:slot|srv ) [ \w()]{12}: ")
+_OF_A_REQUEST = re.compile(r"(?:slot|srv ) [ a-zA-Z0-9_()]{12}: ")
 _STEPS_BACK = 2  # A server and its runners write to one log, and not quite in order.
 
 
@@ -83,8 +83,8 @@ class Decoder:
                 except Exception:
                     failed += _failure()
         for message, origin, time in batch.entries:
-            self._saw_kernel |= origin is Origin.SYSTEM
             if origin is Origin.SYSTEM or not (self.saw_stderr and EVENTLESS.match(message)):
+                self._saw_kernel |= origin is Origin.SYSTEM
                 try:
                     self._add(_plain(message).rstrip(), origin, time=time)
                 except Exception:
@@ -113,6 +113,9 @@ class Decoder:
         is_runners = origin is not Origin.SYSTEM and self.saw_stderr
         if is_runners and message and line.endswith(message):
             self._last_prefix = line[: -len(message)], stamp
+            if _OF_A_REQUEST.match(message):
+                self._add_request_line(message, stamp)
+                return
         if not (is_runners and EVENTLESS.match(message)):
             self._add(_plain(message).rstrip(), origin, stamp)
         elif line.endswith(message):
@@ -120,10 +123,10 @@ class Decoder:
 
     def _add_request_line(self, message: str, stamp: str) -> None:
         """The short way, for the lines that make most events."""
-        if (event := runner.parse(message.rstrip())) is None:
+        if (event := runner.parse(stripped := message.rstrip())) is None:
             if EVENTLESS.match(message):
                 self._eventless.learn(self._last_prefix[0])
-        elif not (self._repeats and self._repeats.has_undated(message.rstrip())):
+        elif not (self._repeats and self._repeats.has_undated(stripped)):
             self._clock.add(self._clock.of_prefix(stamp) if stamp else None, event)
 
     def _add(self, message: str, origin: Origin | None, stamp: str = "", time: float | None = None) -> None:
@@ -180,4 +183,5 @@ def _failure() -> int:
 
 
 def _plain(text: str) -> str:
-    return _COLOUR.sub("", text) if "\x1b" in text or "#033" in text else text
+    # The search for one character is by far the fastest.
+    return _COLOUR.sub("", text) if "\x1b" in text or ("#" in text and "#033" in text) else text

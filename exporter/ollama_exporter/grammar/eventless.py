@@ -3,15 +3,14 @@
 import re
 
 from ollama_exporter.grammar import runner
+from ollama_exporter.grammar.table import as_filter
 
 # llama.cpp begins most lines with the name of a function.
 FUNCTION = r"(?:slot |srv |cmn |(?!oom_)[a-z]++_\w++: )"
 
-_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]])+\]|\(\)|\(\?<=\^|\(\??|\$")
-# The filter captures nothing, may stand behind a prefix, and sees a line before its end is stripped.
-_CHANGES = {"()": "", "(": "(?:", "(?<=^": "(?<=", "$": r"\s*$"}
-_ROW = _TOKEN.sub(
-    lambda token: _CHANGES.get(token[0], token[0]),
-    f"(?>{runner.HEAD.pattern})(?:{runner.SHAPES.pattern.pattern})",
+# The filter may stand behind a prefix, and sees a line before its end is stripped.
+_ROW = as_filter(
+    f"(?>{runner.HEAD.pattern})(?:{'|'.join(runner.SHAPES.shapes)})",
+    {"(?<=^": "(?<=", "$": r"\s*$"},
 )
 EVENTLESS = re.compile(rf"(?={FUNCTION}|\t\w)(?!{_ROW})")

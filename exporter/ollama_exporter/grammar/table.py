@@ -10,32 +10,40 @@ Rows = dict[str, Row]
 Fields = dict[str, str]  # of one of Ollama's own lines
 
 # Bounded, so that every number converts and no pattern can backtrack far.
-_NUMBERS: dict[str, str] = {"<int>": r"(\d{1,15})(?!\d)", "<float>": r"(\d{1,15}(?:\.\d{1,9})?)"}
+_NUMBERS: dict[str, str] = {"<int>": r"([0-9]{1,15}+)(?!\d)", "<float>": r"([0-9]{1,15}(?:\.[0-9]{1,9})?)"}
+_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]])+\]|\(\?<=\^|\(\??|\)\?(?![?+])|\$")
+
+
+def as_filter(pattern: str, changes: dict[str, str] | None = None) -> str:
+    """Matches the same text sooner, and captures nothing. `changes` may replace `$` and `(?<=^` too."""
+    tokens = {"(": "(?:", ")?": "|)", **(changes or {})}
+    return _TOKEN.sub(lambda token: tokens.get(token[0], token[0]), pattern)
 
 
 class Table:
     """Patterns match at the start of the text only, so quoted text further on can never pass for one."""
 
     def __init__(self, rows: Rows) -> None:
-        self._rows: dict[int | None, tuple[Row, slice]] = {}
-        branches: list[str] = []
-        groups = 0
-        for shape, row in rows.items():
-            pattern = shape
-            for placeholder, number in _NUMBERS.items():
-                pattern = pattern.replace(placeholder, number)
-            own = len(re.findall(r"(?<!\\)\((?!\?)", pattern))
-            # An empty group closes each branch, so that `lastindex` tells which one matched.
-            branches.append(f"(?:{pattern})()" if "|" in pattern else f"{pattern}()")
-            self._rows[groups + own + 1] = (row, slice(groups, groups + own))
-            groups += own + 1
-        self.pattern = re.compile("|".join(branches))
-        assert self.pattern.groups == groups
+        self.shapes = [_with_numbers(shape) for shape in rows]
+        self._rows = list(rows.values())
+        self._compiled: dict[int, re.Pattern[str]] = {}  # A log has few of the shapes.
+        # Each group slows every branch, so this captures only an empty one that tells which row matched.
+        self._any = re.compile("|".join(f"(?:{as_filter(shape)})()" for shape in self.shapes))
 
     def find(self, text: str, start: int = 0) -> tuple[Row, tuple[str, ...]] | None:
         """The first row that fits, and what its groups captured ("" for one that took no part)."""
-        match = self.pattern.match(text, start)
-        if not match:
+        found = self._any.match(text, start)
+        if not found or not found.lastindex:
             return None
-        row, own = self._rows[match.lastindex]
-        return row, match.groups("")[own]
+        number = found.lastindex - 1
+        if number not in self._compiled:
+            self._compiled[number] = re.compile(self.shapes[number])
+        match = self._compiled[number].match(text, start)
+        assert match
+        return self._rows[number], match.groups("")
+
+
+def _with_numbers(shape: str) -> str:
+    for placeholder, number in _NUMBERS.items():
+        shape = shape.replace(placeholder, number)
+    return shape

@@ -37,15 +37,18 @@ class Logs:
     ) -> When:
         """Applies each event with its time, and returns where the log now stands."""
         clock, period, failed = self.clocks.get(log), self.period, 0
-        is_bounded = period.is_bounded
+        is_bounded, at, at_given = period.is_bounded, None, None
         for given, event in decoded.events:
-            clock = time = given or clock
-            exact = None if isinstance(given, Inferred) else given
-            listed = not is_bounded or period.holds(time)
-            if not listed and self._saved and period.ends_before(time):
+            if given is not at_given or not at:  # Lines without a time of their own share one.
+                clock, at_given = given or clock, given
+                listed = not is_bounded or period.holds(clock)
+                at = When(
+                    log, counted and listed, None if isinstance(given, Inferred) else given, clock, listed
+                )
+            if not listed and self._saved and period.ends_before(clock):
                 continue  # A saved log is reported as the server stood at the end of the period.
             try:
-                apply(event, When(log, counted and listed, exact, time, listed))
+                apply(event, at)
             except Exception:
                 failed += 1
                 _log.debug("a log line could not be applied", exc_info=True)

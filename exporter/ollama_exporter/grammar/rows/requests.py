@@ -70,8 +70,9 @@ _CHECKPOINT = (
 RUNNER: Rows = {
     r"cached n_tokens = <int>, memory_seq_rm": lambda task, done: BatchBegan(task, int(done)),
     # A prefix of a few tokens is only the template's, and most of the cache shares no more.
-    r"- prompt with length {1,9}<int>, lcp = {1,9}(\d{2,9}), f_keep = [\d.]{5}, (?:f_)?sim = (\d\.\d{3})": (
-        lambda _, length, shared, share: CacheCompared(int(length), int(shared), float(share))
+    r"- prompt with length {1,9}+<int>, lcp = {1,9}+(\d{2,9}), "
+    r"f_keep = [\d.]{5}, (?:f_)?sim = (\d\.\d{3})": lambda _, length, shared, share: CacheCompared(
+        int(length), int(shared), float(share)
     ),
     r"- checking sim = [\d.]{5} \(<int>/<int>\)": lambda task, shared, tokens: SlotCompared(
         task, int(shared), int(tokens)
