@@ -22,10 +22,12 @@ def report(tmp_path, *texts):
 @pytest.mark.parametrize(
     "text",
     [
+        "\r".join(LOG),
+        "\r\r\n".join(LOG),
         lines.text([json.dumps({"msg": line}) for line in LOG]),
         lines.text([json.dumps({"log": line, "kubernetes": {}}) for line in LOG]),
     ],
-    ids=["a log store's export", "a shipper's records"],
+    ids=["CR", "CR CR LF", "a log store's export", "a shipper's records"],
 )
 def test_line_ends_and_exports(tmp_path, text):
     found = report(tmp_path, text)

@@ -8,12 +8,14 @@ from ollama_exporter.grammar.clock import Clock
 from ollama_exporter.grammar.envelope import Envelopes
 from ollama_exporter.grammar.eventless import EVENTLESS
 from ollama_exporter.grammar.hosting import HostingSigns
-from ollama_exporter.grammar.layout import Layout
+from ollama_exporter.grammar.layout import Layout, with_plain_line_ends
+from ollama_exporter.grammar.output import QuotedOutput
 from ollama_exporter.grammar.repeats import Repeats
 from ollama_exporter.records import routes
 from ollama_exporter.records.events import Event
 from ollama_exporter.records.events.failures import FailureEvent
 from ollama_exporter.records.events.kills import KillEvent
+from ollama_exporter.records.events.requests import Answered
 from ollama_exporter.records.logs import ACCESS_MARK, Decoded, LogBatch, Origin
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,7 @@ class Decoder:
         self._eventless = prefixes.Prefixes(then=EVENTLESS.pattern)
         self._clock = Clock(started)
         self._signs = HostingSigns()
+        self._output = QuotedOutput()
         self._repeats = repeats
         self._last_prefix = "", ""  # and its timestamp. The next line often has the very same.
         self._last_time = 0.0
@@ -70,7 +73,7 @@ class Decoder:
         """`now` is given for lines that have just come, and dates those that nothing else does."""
         text = _plain(batch.text)
         if "\r" in text or "\xa0" in text:  # from Windows, or pasted from a web page
-            text = text.replace("\r\n", "\n").replace("\xa0", " ")
+            text = with_plain_line_ends(text).replace("\xa0", " ")
         if batch.rewound and self._repeats:
             self._repeats.begin_again()
         self._clock.begin(text, now)
@@ -156,6 +159,10 @@ class Decoder:
                 event = system.parse(message)
             self.saw_stderr = self.saw_stderr or _is_ollamas(event) or bool(_FAMILIAR.match(message))
         if event is None and not own_time:
+            return
+        may_be_quoted = origin is not Origin.SYSTEM and not _OF_A_REQUEST.match(message)
+        written = time if time and isinstance(event, Answered) else own_time
+        if may_be_quoted and self._output.holds(event, written, self.latest):
             return
         self._saw_kernel = self._saw_kernel or isinstance(event, KillEvent)
         if self._repeats and not time and self._is_repeat(self._repeats, message, own_time):
