@@ -162,8 +162,9 @@ def test_on_real_ollama_the_fix_can_be_pasted(ollama):
     (finding,) = report["findings"]
     assert status == 1
     assert finding["evidence"].startswith(
-        "llama3.1:8b: 2 prompts cut in the last hour, the longest 200 tokens at context 128. 256 would hold"
+        "llama3.1:8b: 2 prompts cut in the last hour, the longest 200 tokens at context 128."
     )
+    assert "Sent by 127.0.0.1. 256 would hold" in finding["evidence"]
     env = {
         "PATH": f"{ollama.binary.parent}:/usr/bin:/bin",
         "OLLAMA_HOST": ollama.url,

@@ -151,11 +151,22 @@ def _history(state: State, infos: Mapping[str, ModelInfo]) -> History:
     period = state.logs.period
     # A load is counted when it ends.
     listed = [period.holds(runner.ended or runner.started) for runner in runners.history]
+    cuts = state.counts.cuts()
+    times = (
+        [runner.started for runner in past],
+        [cut.time for cut in cuts],
+        [kill.at.time for kill in state.kills.history],
+        [crash.incident.at.time for crash in state.crashes.history],
+        [change.time for change in state.uptime.history],
+    )
+    oldest = (each[0] for each in times if len(each) == state.uptime.history.maxlen)
     history = History(
         runners=tuple(compress(past, listed)),
         unlisted=tuple(compress(past, (not shown for shown in listed))),
         unstarted=state.loads.unstarted(),
-        cuts=state.counts.cuts(),
+        cuts=cuts,
+        server_changes=tuple(state.uptime.history),
+        whole_since=max(filter(None, oldest), default=None),
         kills=tuple(kill.frozen(runners) for kill in state.kills.history if kill.at.listed),
         largest_prompt_cache=state.requests.largest_cache,
     )

@@ -1,25 +1,19 @@
 """Examines a live server or saved logs, and prints the report."""
 
 import argparse
-import contextlib
 import json
-import sys
-import time
-from collections.abc import Iterator
-from pathlib import Path
 
 from ollama_exporter.cli.doctor.document import document
-from ollama_exporter.collect.saved_logs import Progress, read_saved_logs
+from ollama_exporter.cli.progress import progress_bar
+from ollama_exporter.collect.saved_logs import read_saved_logs
 from ollama_exporter.collect.target import Target
 from ollama_exporter.findings import blind_spots, diagnose
 from ollama_exporter.findings.doubts import doubts
 from ollama_exporter.records.errors import UserError
 from ollama_exporter.records.period import Period
-from ollama_exporter.records.units import printable
 from ollama_exporter.tracker import Tracker
 
 LISTED = 10_000  # The newest so many loads, cuts and kills are listed. Totals and findings count all cuts.
-_PROGRESS_AFTER = 0.3  # seconds
 
 
 def run(arguments: argparse.Namespace, target: Target) -> int:
@@ -30,7 +24,7 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
         tracker = Tracker(
             target.unit, remembered=LISTED, saved_log=True, period=period, reserve=target.reserve
         )
-        with _progress_bar() as progress:
+        with progress_bar() as progress:
             problems = read_saved_logs(arguments.logs, target.unit, tracker, progress)
     else:
         from ollama_exporter.collect.monitor import Monitor
@@ -42,7 +36,9 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
     snapshot = tracker.snapshot(with_history=True)
     findings, prescription = diagnose(snapshot)
     unseen = [*problems, *doubts(snapshot), *blind_spots(snapshot)]
-    named_log_failed = any(state.source == "file" and state.problem for state in snapshot.sources)
+    named_log_failed = bool(target.log_files or arguments.logs) and any(
+        state.source == "file" and state.problem for state in snapshot.sources
+    )
     is_trusted = not (problems or named_log_failed or doubts(snapshot))
 
     if arguments.json:
@@ -55,35 +51,3 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
     if (warnings == {"OllamaDown"} and not snapshot.visible.log) or not (is_trusted or warnings):
         return 2
     return int(bool(warnings))
-
-
-@contextlib.contextmanager
-def _progress_bar() -> Iterator[Progress]:
-    """Appears only on a terminal, and only once reading has taken a noticeable time."""
-    if not sys.stderr.isatty():
-        yield lambda path, done, total: None
-        return
-    import rich.progress
-
-    from ollama_exporter.cli.terminal import console
-
-    name = rich.progress.TextColumn("{task.description}", markup=False)
-    columns = (
-        name,
-        rich.progress.BarColumn(),
-        rich.progress.DownloadColumn(),
-        rich.progress.TimeRemainingColumn(),
-    )
-    bar = rich.progress.Progress(*columns, console=console(stderr=True), transient=True)
-    task, show_at = bar.add_task("", total=None), time.monotonic() + _PROGRESS_AFTER
-
-    def advance(path: Path, done: int, total: int | None) -> None:
-        bar.update(task, description=printable(path.name), completed=done, total=total)
-        if not bar.live.is_started and time.monotonic() > show_at:
-            bar.start()
-
-    try:
-        yield advance
-    finally:
-        if bar.live.is_started:
-            bar.stop()

@@ -23,6 +23,7 @@ def document(
 
     return {
         "version": snapshot.server.version,
+        "log": log_in_use(snapshot),
         "models": [_model(model) for model in snapshot.loaded],
         "loads": [_load(load) for load in history.runners if not load.refused],
         "truncations": [
@@ -56,6 +57,10 @@ def document(
             }
             for crash in snapshot.failures.crashes
         ],
+        "starts_and_stops": [
+            {"time": _time(change.time), "event": change.state, "version": change.version}
+            for change in history.server_changes
+        ],
         "totals": {
             "loads": total(Count.LOADS),
             "load_failures": {reason: count for reason, count in snapshot.load_failures.items() if count},
@@ -65,7 +70,7 @@ def document(
             "prompts_rejected": total(Loss.REJECTED, Loss.REJECTED_BY_BATCH)
             if snapshot.visible.refusals
             else None,
-            "failed_requests": failed_requests(snapshot),
+            "failed_requests": sum(failed_requests(snapshot).values()),
             "oom_kills": sum(snapshot.kills.values()),
             "lines_skipped": sum(count.too_long for count in snapshot.log_counts.values()),
             "lines_cut": sum(count.cut for count in snapshot.log_counts.values()),
@@ -117,10 +122,16 @@ def _time(time: float | None) -> str | None:
     return datetime.fromtimestamp(time).astimezone().isoformat(timespec="seconds") if time else None
 
 
-def failed_requests(snapshot: Snapshot) -> int:
-    return sum(
-        n for (route, code), n in snapshot.requests.items() if route in routes.INFERENCE and code >= "400"
-    )
+def log_in_use(snapshot: Snapshot) -> str | None:
+    return next((state.detail for state in snapshot.sources if state.detail and not state.problem), None)
+
+
+def failed_requests(snapshot: Snapshot) -> dict[tuple[str, str], int]:
+    """Inference requests, by route and status."""
+    requests = snapshot.requests.items()
+    return {
+        (route, code): n for (route, code), n in requests if n and route in routes.INFERENCE and code >= "400"
+    }
 
 
 def models_in_use(snapshot: Snapshot) -> list[str]:
