@@ -1,22 +1,29 @@
 """The status page: a snapshot, for someone who has no Prometheus yet."""
 
-from collections.abc import Iterator
+import re
+import socket
+from base64 import b64encode
+from datetime import datetime
+from hashlib import sha256
+from importlib.resources import files
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ollama_exporter import __version__
 from ollama_exporter.advice import wording
 from ollama_exporter.findings import blind_spots, diagnose
-from ollama_exporter.findings.finding import title, when
-from ollama_exporter.records.history import History
+from ollama_exporter.findings.doubts import doubts
+from ollama_exporter.findings.problems import problems
+from ollama_exporter.findings.timeline import timeline
 from ollama_exporter.records.runner import Runner
 from ollama_exporter.records.snapshot import Count, ModelTally, Snapshot
-from ollama_exporter.records.units import format_bytes, format_duration, format_tokens
+from ollama_exporter.records.units import format_bytes, format_tokens, plural
 from ollama_exporter.web.page_charts import context_bar, curve, memory_bar, needs_bar
 
 REFRESH = 10  # seconds
-_EVENTS_SHOWN = 12
+_ENTRIES = 16  # of the timeline
 
 _TEMPLATES = Environment(
     loader=PackageLoader("ollama_exporter.web"),
@@ -26,41 +33,18 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"bytes": format_bytes, "tokens": format_tokens, "number": "{:,}".format}
+_TEMPLATES.filters |= {
+    "bytes": format_bytes,
+    "tokens": format_tokens,
+    "number": "{:,}".format,
+    "plural": plural,
+}
 
-
-class _Event(NamedTuple):
-    time: float
-    tone: str
-    kind: str
-    model: str
-    detail: str
-
-
-def _events(history: History) -> Iterator[_Event]:
-    for load in history.runners:
-        context = f"context {load.facts.context:,}" if load.facts.context else ""
-        if load.failure:
-            tone, kind, outcome = "warning", "Load failed", load.failure.replace("_", " ")
-        else:
-            took = "" if load.load_seconds is None else f"in {format_duration(load.load_seconds)}"
-            tone, kind, outcome = (
-                "plain",
-                "Reloaded" if load.context_changed else "Loaded" if took else "Loading",
-                took,
-            )
-        yield _Event(
-            load.started or 0, tone, kind, title(load.identity), ", ".join(filter(None, (context, outcome)))
-        )
-    for cut in history.cuts:
-        detail = f"{cut.sent:,} tokens cut to {cut.kept:,}" if cut.sent and cut.kept else ""
-        detail += f" from {cut.client}" if cut.client else ""
-        yield _Event(cut.time or 0, "warning", "Prompt cut", title(cut.model), detail)
-    for kill in history.kills:
-        victim = title(kill.runner.identity) if kill.ours and kill.runner else kill.comm or "A unit"
-        yield _Event(
-            kill.time or 0, "critical" if kill.ours else "plain", "OOM kill", victim, f"by {kill.killer}"
-        )
+_SCRIPT = _TEMPLATES.get_template("script.html").render().removeprefix("<script>").removesuffix("</script>")
+SCRIPT_HASH = f"sha256-{b64encode(sha256(_SCRIPT.encode()).digest()).decode()}"
+_RUNBOOKS = re.findall(
+    r"^## (\w+)$", files("ollama_exporter.web").joinpath("runbooks.md").read_text("utf-8"), re.M
+)
 
 
 class _Traffic(NamedTuple):
@@ -100,18 +84,29 @@ def _card(model: Runner, snapshot: Snapshot) -> dict[str, object]:
     }
 
 
+def _host(ollama_url: str) -> str:
+    """The name of the machine that Ollama runs on."""
+    host = urlsplit(ollama_url).hostname or "localhost"
+    is_local = re.fullmatch(r"localhost|127\.[\d.]+|0\.0\.0\.0|::1?", host)
+    return socket.gethostname() if is_local else host
+
+
 def render(snapshot: Snapshot, ollama_url: str, metrics_path: str) -> str:
     findings, prescription = diagnose(snapshot)
+    found = problems(findings)
     return _TEMPLATES.get_template("page.html").render(
         snapshot=snapshot,
-        findings=findings,
+        host=_host(ollama_url),
+        findings=found,
+        problems=[problem for problem in found if problem.severity != "info"],
+        runbooks=_RUNBOOKS,
         prescription=prescription,
         wording=wording,
-        problems=[finding for finding in findings if finding.severity != "info"],
-        unseen=blind_spots(snapshot),
+        is_trusted=snapshot.visible.log and not doubts(snapshot),
+        unseen=[*doubts(snapshot), *blind_spots(snapshot)],
         cards=[_card(model, snapshot) for model in snapshot.loaded],
-        events=sorted(_events(snapshot.history), reverse=True)[:_EVENTS_SHOWN],
-        ago=lambda time: when(snapshot, time).strip(),
+        timeline=timeline(snapshot, _ENTRIES),
+        polled=snapshot.polled and f"{datetime.fromtimestamp(snapshot.polled).astimezone():%H:%M:%S %Z}",
         ollama_url=ollama_url,
         metrics_path=metrics_path,
         version=__version__,

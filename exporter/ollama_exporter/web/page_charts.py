@@ -10,7 +10,6 @@ from ollama_exporter.sizing.price import price
 _CURVE_POINTS = 32
 _SMALLEST_PLOTTED = 4096
 _MAX_TICKS = 7
-_OFF_SCALE = -10.0
 
 
 class Part(NamedTuple):
@@ -43,13 +42,13 @@ class Curve(NamedTuple):
     ticks: list[tuple[float, int]]  # position and context
     levels: list[tuple[float, int]]  # position and bytes
     applied: tuple[float, float]
-    limit: float | None
+    room: float | None  # None if it is not known, or far above the curve
 
 
 def context_bar(model: Runner) -> ContextBar | None:
     if not model.context:
         return None
-    scale = max(model.facts.trained_context or 0, model.context)
+    scale = max(model.facts.trained_context or 0, model.context, model.fit or 0)
     return ContextBar(100 * model.context / scale, None if model.fit is None else 100 * model.fit / scale)
 
 
@@ -79,16 +78,19 @@ def curve(model: Runner) -> Curve | None:
     setup, context, trained = model.setup, model.context, model.facts.trained_context
     if not setup or not context or not trained:
         return None
-    last = max(trained, context)
+    # Past the first doubling that does not fit, the curve would only squeeze the room against the axis.
+    beyond = trained if model.fit is None else 1 << max(model.fit, context).bit_length()
+    last = max(min(trained, beyond), context)
     first = max(min(_SMALLEST_PLOTTED, context, last // 4), 1)
     doublings = math.log2(last / first) or 1
 
     def total(tokens: int) -> int:
-        return price(setup, tokens, model.room).total
+        cost = price(setup, tokens, model.room)
+        return cost.gpu if model.room and model.room.on_gpu else cost.total
 
     highest = total(last)
-    room = model.room.size if model.room else None
-    # A limit far above the curve would flatten it.
+    room = max(model.room.size, 0) if model.room else None
+    # Room far above the curve would flatten it.
     drawn_room = room if room is not None and room < 3 * highest else None
     step = 1 << math.ceil(math.log2(max(highest, drawn_room or 0, 4) / 4))
     top = step * (max(highest, drawn_room or 0) // step + 1)
@@ -106,5 +108,5 @@ def curve(model: Runner) -> Curve | None:
         ticks=[(x(tokens), tokens) for tokens in powers[:: math.ceil(len(powers) / _MAX_TICKS) or 1]],
         levels=[(y(size), size) for size in range(0, top + 1, step)],
         applied=(x(context), y(total(context))),
-        limit=None if room is None else _OFF_SCALE if drawn_room is None else y(room),
+        room=None if drawn_room is None else y(drawn_room),
     )

@@ -29,10 +29,11 @@ def routes(
         return Response(gzip.compress(body, 1), content_type, headers=(_VARY, ("Content-Encoding", "gzip")))
 
     def page(_: HttpRequest) -> Response:
-        from ollama_exporter.web.page import render
+        from ollama_exporter.web.page import SCRIPT_HASH, render
 
         html = render(tracker.snapshot(with_history=True), ollama_url, metrics_path)
-        headers = (("Content-Security-Policy", _PAGE_POLICY), ("Cache-Control", "no-store"))
+        policy = f"{_PAGE_POLICY}; script-src '{SCRIPT_HASH}'; connect-src 'self'"
+        headers = (("Content-Security-Policy", policy), ("Cache-Control", "no-store"))
         return Response(html.encode(), "text/html; charset=utf-8", headers=headers)
 
     def runbooks(_: HttpRequest) -> Response:
