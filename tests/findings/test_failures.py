@@ -378,6 +378,11 @@ RUNNERS_FRAME = "github.com/ollama/ollama/runner/ollamarunner.(*Server).run(0xc0
             "gpu_memory",
         ),
         (["double free or corruption (out)"], "illegal_access"),
+        (["SIGTRAP: trace trap"], "other"),
+        (
+            ["ggml_vulkan: queue.submit() error ErrorDeviceLost at /b/ggml-vulkan.cpp:19", hung_up()],
+            "gpu_error",
+        ),
         (["free(): invalid pointer"], "illegal_access"),
         (["llama-server: /src/sampling.cpp:660: void apply(): Assertion `found' failed."], "assertion"),
         (
@@ -407,6 +412,7 @@ def test_a_crash_in_an_extract_that_has_the_start_but_no_load():
         [f'2026/01/02 17:39:14 ERROR could not do it error="{SECRET}"'],
         [f"srv    send_error: task id = 2, error: failed to process image: {SECRET}"],
         [f'srv    operator(): got exception: {{"error":{{"code":500,"message":"{SECRET}"}}}}'],
+        [go("Request terminated", f'error="{SECRET}"')],
         ["srv  update_slots: Context size has been exceeded. off = 0, n_batch = 1, ret = 1"],
     ],
 )
@@ -442,3 +448,10 @@ def test_a_load_that_works_with_its_projector_on_the_cpu():
 def test_a_lowered_context_in_a_log_that_ends_before_the_retry():
     reduced = go("llama-server load failed; reducing automatic context", "old_num_ctx=32768", "WARN")
     assert names(saved(lines.start(), reduced)) == {"OllamaContextReduced"}
+
+
+def test_a_windows_user_is_not_named():
+    assert (
+        causes.cleaned(r"unable to load model: C:\Users\Jo Doe\.ollama\m.gguf")
+        == "unable to load model: m.gguf"
+    )

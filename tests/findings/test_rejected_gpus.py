@@ -63,3 +63,7 @@ def test_an_extract_that_lists_no_device():
 )
 def test_a_cuda_driver_that_an_older_ollama_could_not_load(failure, is_lost):
     assert bool(saved(start_with(go(f"Unable to load cudart library {failure}"))).findings()) == is_lost
+
+
+def test_a_later_search_in_a_log_without_the_start():
+    assert not saved(lines.access(), go("failure during GPU discovery", 'error="runner crashed"')).findings()

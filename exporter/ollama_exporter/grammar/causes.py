@@ -41,6 +41,7 @@ _REASONS = [
     )
 ]
 _DIRECTORIES = re.compile(r"""(?<![^\s'"(=])(?:[A-Za-z]:|\.\.)?[/\\](?:[^\s/\\]{0,255}[/\\]){1,40}""")
+_WINDOWS_HOME = re.compile(r"(?<=:\\Users\\)[^\\\n]{1,99}(?=\\)")  # Its name can have spaces.
 _URL = re.compile(r"\b\w{1,9}://\S+")
 _DIGEST = re.compile(r"(?<=sha256[-:][0-9a-f]{12})[0-9a-f]{52}")
 _CLAUSE = re.compile(r"""(?:(?!: | ')[^"`={\[<\n])*""")
@@ -62,7 +63,8 @@ def reason(text: str, otherwise: Reason = Reason.OTHER) -> Reason:
 
 def cleaned(text: str) -> str:
     """For a text that no request has a part in: one short line, without directories or addresses."""
-    text = _DIGEST.sub("", _DIRECTORIES.sub("", _URL.sub("URL", text[:_MAX_SEARCHED])))
+    text = _WINDOWS_HOME.sub("user", _URL.sub("URL", text[:_MAX_SEARCHED]))
+    text = _DIGEST.sub("", _DIRECTORIES.sub("", text))
     lines = dict.fromkeys(" ".join(line.split()) for line in text.split("\n"))
     text = printable("; ".join(filter(None, lines)))
     return text if len(text) <= MAX_LENGTH else f"{text[: MAX_LENGTH - 3]}..."

@@ -1,9 +1,8 @@
 """Keeps a model's own text from passing for lines of the log."""
 
+from ollama_exporter.grammar.repeats import OUT_OF_ORDER
 from ollama_exporter.records.events import Event
 from ollama_exporter.records.events.failures import ErrorLogged
-
-_OUT_OF_ORDER = 5.0  # seconds by which a log's lines can be
 
 
 class QuotedOutput:
@@ -18,7 +17,7 @@ class QuotedOutput:
     def holds(self, event: Event | None, time: float | None, latest: float) -> bool:
         """`time` is the line's own, and `latest` the last one in the log."""
         if self._began is not None:
-            if not time or time < self._began - _OUT_OF_ORDER:
+            if not time or time < self._began - OUT_OF_ORDER:
                 return True
             self._began = None
         if isinstance(event, ErrorLogged) and event.quotes_output:

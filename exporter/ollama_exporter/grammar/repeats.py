@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 _FOLLOWED = 4096  # lines to remember of a log that never ends, and up to as many again
-_OUT_OF_ORDER = 5.0  # seconds by which a log's lines can be
+OUT_OF_ORDER = 5.0  # seconds by which a log's lines can be
 
 
 class Repeats:
@@ -35,7 +35,7 @@ class Repeats:
     def has_dated(self, line: str, time: float) -> bool:
         key = hash(line)
         # A pipe does not say when its writer starts over, but then an old line comes again.
-        is_old = self._piped and not self._is_rereading and time < self._newest - _OUT_OF_ORDER
+        is_old = self._piped and not self._is_rereading and time < self._newest - OUT_OF_ORDER
         if is_old and (key == self._first or key in self._read or key in self._read_before):
             self.begin_again()
         self._dated = key
@@ -44,12 +44,12 @@ class Repeats:
             self._is_forgotten = time <= self._forgotten
             if self._take(key) or self._is_forgotten:
                 return True
-            if time > self._newest + _OUT_OF_ORDER:
+            if time > self._newest + OUT_OF_ORDER:
                 self._due, self._is_rereading = Counter(), False
         if self._followed and len(self._read) >= _FOLLOWED:
             self._read_before, self._read = self._read, []
             self._forgotten, self._newest_before = self._newest_before, self._newest
-        if time >= self.needed_from - _OUT_OF_ORDER:
+        if time >= self.needed_from - OUT_OF_ORDER:
             self._newest = max(self._newest, time)
             self._read.append(key)
         else:

@@ -15,14 +15,16 @@ class FailureLog:
         self.answers = Answers()
 
     def apply(self, event: FailureEvent, at: When) -> None:
-        if isinstance(event, ErrorLogged):
-            self._crashes.errors.add(event.text, at)
-        elif isinstance(event, ServerStopping):
-            self._crashes.server_is_stopping()
-        elif not isinstance(event, RunnerStack):
-            self._crashes.apply(event, at)
-        elif incident := self._crashes.incident:
-            incident.blame_panic_on_runner()
+        match event:
+            case ErrorLogged(text):
+                self._crashes.errors.add(text, at)
+            case ServerStopping():
+                self._crashes.server_is_stopping()
+            case RunnerStack():
+                if incident := self._crashes.incident:
+                    incident.blame_panic_on_runner()
+            case _:
+                self._crashes.apply(event, at)
 
     def frozen(self, now: float | None, with_history: bool) -> Failures:
         crashes, errors = self._crashes, self._crashes.errors

@@ -23,7 +23,7 @@ from ollama_exporter.tracker.bounded import frozen
 from ollama_exporter.tracker.runner import RunnerState
 from ollama_exporter.tracker.when import When
 
-GPU_MEMORY = 7 * 86400  # seconds after which a GPU that has gone is taken to have been removed
+_GPU_MISSED_FOR = 7 * 86400  # seconds after which a GPU that has gone is taken to have been removed
 _MAX_DEVICES = 64
 
 
@@ -133,7 +133,7 @@ class ServerLog:
 
     def _recent_gpus(self, seen: Observation | None) -> list[DeviceFound]:
         since = seen.time - self._had_gpus_until if seen and self._had_gpus_until else 0
-        return self._had_gpus if since < GPU_MEMORY else []
+        return self._had_gpus if since < _GPU_MISSED_FOR else []
 
     def _rejected_gpu(
         self, seen: Observation | None, host_gpus: Sequence[Gpu], runner: RunnerState | None
@@ -141,13 +141,14 @@ class ServerLog:
         """It matters only when Ollama is left with no other."""
         if not self._rejected or self.gpus or (runner and runner.gpu_ratio):
             return None
-        # A live server lists its devices in a moment, but an extract may never do so.
-        if self.gpus is None and seen:
-            return None
+        if self.gpus is None:
+            # A live server is about to list its devices. Later searches reject those that it does without.
+            is_telling = self._version or self._rejected.why is Rejection.OLD_DRIVER
+            return self._rejected if is_telling and not seen else None
         # Integrated graphics are no substitute for a card that has gone missing.
         had_card = any(not gpu.integrated for gpu in self._recent_gpus(seen))
         lacks_card = had_card or host_gpus or self._discovery_timed_out
-        return None if self._rejected.why.is_integrated and lacks_card and self.gpus == [] else self._rejected
+        return None if self._rejected.why.is_integrated and lacks_card else self._rejected
 
     def _gpu_lost(
         self, seen: Observation | None, host_gpus: Sequence[Gpu], runner: RunnerState | None

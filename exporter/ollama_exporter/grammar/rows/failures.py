@@ -124,6 +124,7 @@ SERVER: Rows = {
     r'(post predict|llama-server (?:completion|chat) error)"': _request_broke,
     r"runtime OOM detected": _ran_out_of_memory,
     rf"embedding generation failed: {_TEXT}": _embedding_broke,
+    r'Request terminated"': lambda f: unknown_error("the MLX runner failed a request", f),
     r'do load request"': _load_request_broke,
     rf"{_SERVING}{_TEXT}": lambda f, text: _recovered(causes.unquoted(text)),
 }
@@ -141,6 +142,9 @@ RUNNER: Rows = {
     # A refused prompt and a failed decode have lines of their own.
     r"task id = \d{1,12}, error: (?!request|input|the request|Compute|Context size|Invalid input|\w*decode)"
     + _TEXT: lambda _, text: ErrorLogged(causes.gist(text)),
+    r"(?:[\w>.(){}, -]{1,200} )?error (Error\w{1,40}) at \S{0,300}ggml-vulkan": lambda _, error: _survivable(
+        _, f"Vulkan error vk::{error}"
+    ),
     r"(Native API failed\..{0,99})": _survivable,
     r"unparsed [\w -]{1,40} output:": lambda _: ErrorLogged(
         "the runner could not parse a model's output", quotes_output=True
@@ -170,7 +174,9 @@ RUNNER: Rows = {
     ),
     rf"(?:what\(\):  |(?<=^what\(\):  )){_TEXT}": lambda _, text: _thrown(text),
     rf"libc\+\+abi: terminating [\w ]{{1,40}} of type {_TEXT}": lambda _, text: _thrown(text),
-    r"(?<=^SIG[A-Z]{4}: )(segmentation violation|abort)$": lambda _, text: _fatal(f"signal: {text}"),
+    r"(?<=^SIG[A-Z]{4}: )(segmentation violation|abort|trace trap)$": lambda _, text: _fatal(
+        f"signal: {text}"
+    ),
     r"(?<=^SIG[A-Z]{3}: )(bus error|illegal instruction|floating-point exception)$": lambda _, text: _fatal(
         f"signal: {text}"
     ),
