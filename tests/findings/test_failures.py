@@ -455,3 +455,12 @@ def test_a_windows_user_is_not_named():
         causes.cleaned(r"unable to load model: C:\Users\Jo Doe\.ollama\m.gguf")
         == "unable to load model: m.gguf"
     )
+
+
+@pytest.mark.parametrize(
+    ("how", "is_error"),
+    [("dumped, status=11/SEGV", True), ("exited, status=203/EXEC", True), ("killed, status=15/TERM", False)],
+)
+def test_a_server_that_ends_without_a_word(how, is_error):
+    ended = f"Jan 02 17:39:14 box systemd[1]: ollama.service: Main process exited, code={how}"
+    assert names(saved(lines.start(), ended)) == ({ERRORS} if is_error else set())
