@@ -48,6 +48,7 @@ class RunnerFacts(NamedTuple):
     context_reduced: bool | None = None
     reduced_from: int | None = None  # the automatic context that did not fit
     gpu_failed: bool | None = None
+    embedding: bool | None = None
     has_draft: bool | None = None
     draft_tokens: int | None = None
 

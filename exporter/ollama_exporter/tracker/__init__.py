@@ -12,7 +12,8 @@ from ollama_exporter.records.readings import Observation, SourceState
 from ollama_exporter.records.snapshot import Snapshot
 from ollama_exporter.tracker.kills import NOTICE_WAIT
 from ollama_exporter.tracker.pricing import with_prices
-from ollama_exporter.tracker.proxied import ProxiedRequest, ProxyClient, ProxyLabels
+from ollama_exporter.tracker.proxied import ProxiedRequest, ProxyLabels
+from ollama_exporter.tracker.proxy_requests import ProxyClient
 from ollama_exporter.tracker.snapshot import copy_state
 from ollama_exporter.tracker.state import State
 

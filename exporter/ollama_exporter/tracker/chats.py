@@ -46,7 +46,8 @@ class Comparisons:
 @dataclass(eq=False, slots=True)
 class _Chat:
     head: int  # the most that can be its system prompt
-    prompt: int = 0  # in its last turn
+    first: int  # the prompt of its first turn
+    prompt: int = 0  # that of its last
     length: int = 0  # the same with the reply
     growth: int = 0  # the largest from one turn to the next
     dropped: bool = False
@@ -62,7 +63,7 @@ class Chats:
 
     def begin(self, slot: int, tokens: int, context: int, shared: Mapping[int, int]) -> bool:
         """Whether this prompt lacks its chat's start. `shared` is by the length of each earlier prompt."""
-        chat = self._open[slot] = self._continued(tokens, context, shared) or _Chat(head=tokens)
+        chat = self._open[slot] = self._continued(tokens, context, shared) or _Chat(head=tokens, first=tokens)
         chat.prompt = chat.length = tokens
         if chat is self._headless:
             self._headless = None
@@ -95,23 +96,23 @@ class Chats:
             if _was_shortened(chat, common, tokens, context):
                 chat.head, chat.dropped = common + _TAIL, True
                 return chat
-        if (
-            (chat := self._headless)
-            and most < _SHORTEST_HEAD
-            and tokens + _next_turn(chat, context) > context
-        ):
+        if (chat := self._headless) and most < _SHORTEST_HEAD and _is_full(chat, tokens, context, context):
             chat.dropped = True
             return chat
         return None
 
 
-def _next_turn(chat: _Chat, room: int) -> float:
-    """The most that one more turn is likely to add."""
-    return max(1.5 * chat.growth, room / 3)
+def _is_full(chat: _Chat, tokens: int, room: int, context: int) -> bool:
+    """Whether one more of this chat's turns may not fit."""
+    return tokens + max(1.5 * chat.growth, room / 3) > context
 
 
 def _was_shortened(chat: _Chat, common: int, tokens: int, context: int) -> bool:
-    """An edited or regenerated turn shares more than the head, and a new chat is short."""
-    room = context - common
-    overflows = chat.dropped or (chat.growth and chat.length + _next_turn(chat, room) > context)
-    return bool(overflows) and common <= chat.head and tokens - common > room / 2
+    """An edited turn shares more than the head. A new chat is short, or about as long as this one began."""
+    room, opening = context - common, chat.first - common
+    if common > chat.head or tokens - common <= room / 2:
+        return False
+    if chat.dropped or min(tokens, chat.length) + 1.5 * chat.growth > context:
+        return bool(chat.growth)
+    grew = chat.growth and 2 * (chat.length - chat.first) > opening
+    return bool(grew) and tokens - common > 1.25 * opening and _is_full(chat, chat.length, room, context)

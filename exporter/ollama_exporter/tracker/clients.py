@@ -2,67 +2,66 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
-from ollama_exporter.records import routes
 from ollama_exporter.records.events.requests import Answered
-from ollama_exporter.records.names import is_address
 
 Told = Callable[[Answered], None]
 
 _MAX_WAITING = 256
 
 
-class _Waiting(NamedTuple):
-    embedding: bool
-    seconds: float  # that it is known to have taken
-    tell: Told | None
-
-
 class Clients:
     def __init__(self) -> None:
-        self._waiting: deque[_Waiting] = deque(maxlen=_MAX_WAITING)
+        self._replies: deque[tuple[float, Told | None]] = deque(maxlen=_MAX_WAITING)  # with their seconds
+        self._inputs: deque[Told] = deque(maxlen=_MAX_WAITING)
+        self._embedders: set[str] = set()  # the clients that were answered while inputs were being embedded
         # Access lines and the runner's go to different streams, so one can come just before its task's end.
         self._early: Answered | None = None
+        self._early_embedding: Answered | None = None
 
     def began(self) -> None:
-        self._early = None
+        self._early = self._early_embedding = None
 
     def ended(self, embedding: bool, seconds: float, tell: Told | None) -> None:
-        waiting = _Waiting(embedding, seconds, tell)
-        if self._early and _ends(self._early, waiting):
-            _tell(waiting, self._early)
-            self._early = None
+        if embedding:
+            self._inputs += [tell] if tell else []
+            if self._early_embedding:
+                self.embedded(self._early_embedding, at_work=False)
+        elif self._early and lasted(self._early, seconds):
+            line, self._early = self._early, None
+            if tell:
+                tell(line)
         else:
-            self._waiting.append(waiting)
+            self._replies.append((seconds, tell))
 
     def answered(self, line: Answered) -> None:
-        ended = [waiting for waiting in self._waiting if _ends(line, waiting)]
-        # One embedding request has a task for each input. Other tasks are answered in order.
-        for waiting in ended if ended and ended[0].embedding else ended[:1]:
-            self._waiting.remove(waiting)
-            _tell(waiting, line)
-        self._early = None if ended else line
-        if not ended:
-            self._waiting = deque((w for w in self._waiting if w.embedding != _embeds(line)), _MAX_WAITING)
+        """Tasks are answered in the order in which they end."""
+        reply = next((reply for reply in self._replies if lasted(line, reply[0])), None)
+        reached_a_runner = line.code in ("200", "400", "499", "500")
+        self._early = line if reached_a_runner and not reply else None
+        if reply and reached_a_runner:
+            self._replies.remove(reply)
+            if tell := reply[1]:
+                tell(line)
+        elif line.code == "200":
+            self._replies.clear()  # Their lines were lost.
+
+    def embedded(self, line: Answered, at_work: bool) -> None:
+        """A request has a task for each input, so those of two clients that overlap cannot be told apart."""
+        if len(self._embedders) < 2:
+            self._embedders.add(line.client)
+        self._early_embedding = line if at_work else None
+        if not at_work:
+            for tell in self._inputs if len(self._embedders) == 1 else ():
+                tell(line)
+            self._inputs.clear()
+            self._embedders = set()
 
     def clear(self) -> None:
-        self._waiting.clear()
-
-
-def _embeds(line: Answered) -> bool:
-    return line.route not in routes.GENERATING
-
-
-def _ends(line: Answered, waiting: _Waiting) -> bool:
-    return waiting.embedding == _embeds(line) and lasted(line, waiting.seconds)
+        self._replies.clear()
+        self._inputs.clear()
 
 
 def lasted(line: Answered, seconds: float) -> bool:
     """Above a minute the log drops the fraction."""
     return line.seconds + (line.seconds >= 60) >= seconds
-
-
-def _tell(waiting: _Waiting, line: Answered) -> None:
-    if waiting.tell and is_address(line.client):
-        waiting.tell(line)

@@ -109,19 +109,23 @@ class RequestCounts:
 
     def await_client(self, ended: OpenRequest) -> None:
         request = ended.request
-
-        def tell(line: Answered) -> None:
-            client = self._proxied.requests.client(line, request.kept)
-            for each in (ended, *ended.earlier):
-                each.set(client=client)
-            for loss in request.losses:
-                ended.trail.count(partial(note, loss, client))
-
-        def note(loss: Loss, client: str, runner: RunnerState | None) -> None:
-            self._tally(ended, runner).note_client(loss, request.time, client)
-
         seconds = request.prefill_seconds + request.generation_seconds
-        self.clients.ended(request.embedding, seconds, tell if request.losses else None)
+        self.clients.ended(
+            request.embedding, seconds, partial(self.tell_client, ended) if request.losses else None
+        )
+
+    def tell_client(self, ended: OpenRequest, line: Answered) -> None:
+        if not is_address(line.client) or not ended.at.listed:
+            return
+        client = self._proxied.requests.client(line, ended.request.kept)
+
+        def note(runner: RunnerState | None) -> None:
+            for loss in ended.request.losses:
+                self._tally(ended, runner).note_client(loss, ended.request.time, client)
+
+        for each in (ended, *ended.earlier):
+            each.set(client=client)
+        ended.trail.count(note)
 
     def answered(self, line: Answered, at: When) -> None:
         """The request that changed a context is the first to end that waited for the whole load."""

@@ -1,8 +1,9 @@
 """Cuts that Ollama logs before its runner has the request. From 0.30 a task follows each."""
 
+import math
 from collections import deque
 
-from ollama_exporter.records.events.requests import ChatCut, PromptCut
+from ollama_exporter.records.events.requests import Answered, ChatCut, PromptCut
 from ollama_exporter.records.request import Loss, Request
 from ollama_exporter.tracker.contexts import context_behind, cuts_at
 from ollama_exporter.tracker.counts import RequestCounts
@@ -42,11 +43,15 @@ class Cuts:
                 waiting.remove(cut)
                 began.continue_from(cut)
 
-    def answered_without_task(self) -> None:
-        """Before 0.30 the access line is all there is of a request's end."""
-        for cut in (*self._prompts, *self._chats):
-            self._counts.await_client(cut)
-        self.clear()
+    def answered(self, line: Answered, at: When, tasks_follow: bool) -> None:
+        """The access line is all there is of a request's end before 0.30, and of one that was given up."""
+        if line.code not in (("499",) if tasks_follow else ("200", "499", "500")):
+            return
+        began = (at.time or 0) - line.seconds
+        for waiting in (self._prompts, self._chats):
+            if cut := next((cut for cut in waiting if began <= (cut.at.time or math.inf)), None):
+                waiting.remove(cut)
+                self._counts.tell_client(cut, line)
 
     def clear(self) -> None:
         self._prompts.clear()

@@ -55,14 +55,18 @@ class Embeddings:
         self._too_long.append(OpenRequest(Request(at.time, embedding=True), trail, at))
         self._failing = False
 
-    def answered(self, served: bool) -> None:
-        if served:
+    @property
+    def awaits_retry(self) -> bool:
+        return bool(self._refused)
+
+    def answered(self, code: str) -> None:
+        if served := code == "200":
             inputs = [] if self._failing else list(self._too_long)
             self._too_long.clear()
         else:
             # One refusal can be logged twice, so what is left over counts only if more requests fail.
             inputs, self._failing = [self._too_long.popleft()] if self._too_long else [], True
-            self.settle(math.inf)
+            self._count_refusals([each for each in self._refused if not each.trail.current.running])
         for each in inputs:
             self._counts.lose(each, Loss.EMBEDDING_CUT_TO_CONTEXT if served else Loss.REJECTED)
             self._counts.await_client(each)

@@ -25,6 +25,7 @@ from ollama_exporter.records.events.requests import (
     RunnerAsked,
     SlotBusy,
     SlotCompared,
+    SlotReused,
     Task,
     Timing,
     TimingsFollow,
@@ -57,10 +58,12 @@ class Requests:
         self._cuts, self._embeddings = Cuts(counts, self.trails), Embeddings(counts, self.trails)
         self._comparisons = Comparisons()
         self._saving: list[Trail | None] = []
+        self._reused: list[int] = []
         self.seen: set[type] = set()
         self.largest_cache = 0
         self._handlers: dict[type, Callable[[Any, When], None]] = {
             SlotBusy: self._busy,
+            SlotReused: self._slot_reused,
             SlotCompared: lambda event, at: self._comparisons.add(event),
             CacheCompared: lambda event, at: self._comparisons.add(event),
             PromptSaved: lambda event, at: self._saving.append(self.trails.saved(event)),
@@ -83,16 +86,20 @@ class Requests:
     def apply(self, event: PromptEvent, at: When) -> None:
         self.seen.add(type(event))
         self._handlers[type(event)](event, at)
+        if len(self.trails.unknown) > _MAX_OPEN:
+            self._close_ended()
 
     def answered(self, line: Answered, at: When) -> None:
         """The access line of an inference request."""
         self.trails.answered()
         self._counts.clients.began()  # What ends now must not get the address of the line before.
-        if line.route not in routes.GENERATING:
-            self._embeddings.answered(served=line.code == "200")
-        elif PromptBegan not in self.seen:
-            self._cuts.answered_without_task()
-        self._counts.clients.answered(line)
+        if line.route in routes.GENERATING:
+            self._cuts.answered(line, at, tasks_follow=PromptBegan in self.seen)
+            self._counts.clients.answered(line)
+        elif line.code in ("200", "400", "499", "500"):  # The others never reached a runner.
+            self._embeddings.answered(line.code)
+            at_work = any(each.request.embedding for same in self._open.values() for each in same)
+            self._counts.clients.embedded(line, at_work or self._embeddings.awaits_retry)
         self._counts.answered(line, at)
 
     def in_progress(self) -> list[tuple[RunnerState | None, int]]:
@@ -134,6 +141,9 @@ class Requests:
         if event.task and len(same := self._open.get(event.task, [])) == 1:
             same[0].trail.current.expected = True
 
+    def _slot_reused(self, event: SlotReused, _: When) -> None:
+        self._reused = [*self._reused[:1], event.last_used]
+
     def _cache_changed(self, event: PromptCacheState, at: When) -> None:
         self.largest_cache = max(self.largest_cache, event.size * at.listed)
         saving, self._saving = set(self._saving), []
@@ -151,12 +161,15 @@ class Requests:
 
     def _began(self, event: PromptBegan, at: When) -> None:
         self._close_ended()
-        trail = self.trails.for_task(event)
-        request = Request(at.time, None, event.cells, event.tokens, event.tokens, embedding=event.embedding)
+        # Of two such lines, nothing tells which is this task's.
+        reused, self._reused = self._reused, []
+        trail = self.trails.for_task(event, reused[0] if len(reused) == 1 else None)
+        embedding = event.embedding and not (trail.runner and self.trails.embeds(trail.runner) is False)
+        request = Request(at.time, None, event.cells, event.tokens, event.tokens, embedding=embedding)
         began = OpenRequest(request, trail, at, event.task)
         self._counts.clients.began()
         self._saving = []
-        if event.embedding:
+        if embedding:
             self._embeddings.began(began)
         else:
             self._prompt_began(began)
@@ -212,7 +225,7 @@ class Requests:
             return each.timed and not each.request.generation_seconds
 
         running = self._find(task, fits) or self._joined_late(task, at)
-        running.timed = True
+        running.timed, running.trail.current.embeds = True, False
         if event.prefill:
             cached = max((running.request.kept or 0) - event.tokens, 0)
             running.set(evaluated=event.tokens, cached=cached, prefill_seconds=event.seconds, embedding=False)

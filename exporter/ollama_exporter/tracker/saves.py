@@ -23,6 +23,10 @@ def _cells(runner: RunnerState, finished: bool) -> _Cells:
     return _Cells(size, bool(size) and not loaded.logged.window_cache and not loaded.logged.recurrent)
 
 
+def has_even_cache(runner: RunnerState) -> bool:
+    return _cells(runner, runner.finished).alike and not runner.facts.has_draft
+
+
 def has_saved(runner: RunnerState, saved: PromptSaved) -> bool:
     """The log rounds the size to a KiB."""
     over = saved.size - saved.tokens * _cells(runner, runner.finished).size
@@ -40,7 +44,9 @@ def explains(runner: RunnerState, saves: Sequence[PromptSaved]) -> bool:
 def saver_among(suspects: Sequence[RunnerState | None], saves: Sequence[PromptSaved]) -> RunnerState | None:
     runners = [runner for runner in suspects if runner and _cells(runner, runner.finished).size]
     fitting = [runner for runner in runners if all(has_saved(runner, saved) for saved in saves)]
-    if len(runners) < len(suspects) or len(fitting) != 1:
+    if len(fitting) != 1:
         return None
+    if len(runners) < len(suspects):
+        return fitting[0] if explains(fitting[0], saves) else None
     others_cannot = all(_cells(other, other.finished).alike for other in runners if other is not fitting[0])
     return fitting[0] if others_cannot or explains(fitting[0], saves) else None

@@ -126,7 +126,8 @@ class State:
         self.activity.observe(seen, self.listing.current)
         if self.logs.replaying:
             return
-        trails.incomplete &= not seen.api
+        if seen.api:
+            trails.incomplete, trails.knows_all = False, True
         for trail in list(trails.unknown):
             if (doubt := trail.doubt) and doubt.read < seen.began:
                 weights = self.proxied.requests.weights_behind(doubt)
@@ -206,14 +207,14 @@ class State:
         self.requests.trails.incomplete = not self.restarts and (event.runners or 0) > len(known)
 
     def _apply_task(self, event: PromptBegan | MlxPrompt, at: When) -> None:
-        self.silence.task_began()
+        self.silence.task_began(isinstance(event, PromptBegan) and event.embedding)
         self.requests.apply(event, at)
 
     def _apply_answer(self, line: Answered, at: When) -> None:
         self.access.apply(line, at)
         self.failures.answers.apply(line, at)
         if line.route in routes.INFERENCE:
-            self.silence.answered(line)
+            self.silence.answered(line, has_runner=any(not r.gone_at for r in self.runners.resident.values()))
             self.requests.answered(line, at)
             if at.counted and not self.saved_log:
                 doubts = (trail.doubt for trail in self.requests.trails.unknown if trail.doubt)

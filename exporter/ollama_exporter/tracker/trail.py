@@ -5,6 +5,7 @@ tells the number of the next. A trail that fits several runners has suspects, an
 is left.
 """
 
+import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -24,6 +25,7 @@ Counting = Callable[[RunnerState | None], None]
 IMPOSSIBLE, GAP, POSSIBLE, DRAFTED, CLOSE, EXACT = -9, 0, 1, 2, 3, 4
 _EXPECTED = 2  # added when a line has shown that this runner is about to start one
 _SLACK = 3  # numbers that go to cancellations, or that lines read out of order hide
+_ENDS = itertools.count(1)
 _SAVES = 8
 _MAX_WAITING = 1000
 _MAX_CHECKPOINTS = 1024
@@ -75,6 +77,10 @@ class Trail:
         self.prompt_cache: PromptCacheState | None = None
         self.saves: deque[PromptSaved] = deque(maxlen=_SAVES)
         self.chats = Chats()
+        self.released = 0  # its last task's place among all that have ended
+        # The runners that it fitted equally, in the order in which their slots were last used.
+        self.tied: tuple[RunnerState, ...] = ()
+        self.last_used: int | None = None
         self.waiting: list[Counting] = []
         self.waiting_since = 0.0  # on the monotonic clock
         self.doubt: Doubt | None = None
@@ -101,6 +107,9 @@ class Trail:
         may_draft = not self.runner or not self.runner.announced
         return POSSIBLE + _EXPECTED * self.expected if number < self.next and may_draft else GAP
 
+    def expects(self, task: Task) -> bool:
+        return not self.running and task[1] == self.next and (self.expected or self.last < 0)
+
     def goes_on_with(self, task: Task) -> bool:
         return not self.running and self.next is not None and abs(task[1] - self.next) <= _SLACK
 
@@ -109,6 +118,7 @@ class Trail:
         del self.running[slot]
         steps = max(ended.batches, 1) + max(ended.request.generated - 1, 0)
         self.next = max(self.next or 0, number + 1 + steps)
+        self.released = next(_ENDS)
         self.chats.end(slot, left, Loss.CONTEXT_SHIFTED in ended.request.losses)
         if left is not None:
             self.lengths[slot] = left

@@ -7,7 +7,7 @@ from ollama_exporter.records.events.requests import PromptBegan, PromptSaved, Ru
 from ollama_exporter.tracker.contexts import has_slot
 from ollama_exporter.tracker.runner import RunnerState
 from ollama_exporter.tracker.runners import MAX_RESIDENT, Runners
-from ollama_exporter.tracker.saves import explains, has_saved, saver_among
+from ollama_exporter.tracker.saves import explains, has_even_cache, has_saved, saver_among
 from ollama_exporter.tracker.trail import GAP, IMPOSSIBLE, POSSIBLE, Trail
 
 _MAX_UNKNOWN = 32
@@ -21,6 +21,7 @@ class Trails:
         self._answered: RunnerState | None = None  # the last load whose request has been answered
         self.unknown: list[Trail] = []
         self.names_busy_slots = False
+        self.knows_all = False  # The server's start is in the log, or a poll has listed its runners.
         self.incomplete = False  # Ollama has runners whose loads are not in the log.
 
     def __iter__(self) -> Iterator[Trail]:
@@ -34,15 +35,18 @@ class Trails:
     def find(self, runner: RunnerState) -> Trail | None:
         return self._known.get(runner)
 
-    def fitting(self, fits: Callable[[RunnerState], bool]) -> list[RunnerState]:
+    def fitting(self, fits: Callable[[RunnerState], bool], first: bool = False) -> list[RunnerState]:
+        """`first` is for a task whose number shows that its runner is new."""
         fitting = [runner for runner in self._runners.resident.values() if fits(runner)]
         # A poll can see a model go before its last lines have been read.
         fitting = [runner for runner in fitting if runner.gone_at is None] or fitting
-        if not fitting and (loading := self._runners.loading) and fits(loading):
+        if not fitting and (first or self.knows_all) and (loading := self._runners.loading) and fits(loading):
             return [loading]  # The line that ends its load was lost.
         return fitting
 
     def embeds(self, runner: RunnerState) -> bool | None:
+        if runner.facts.embedding is not None:
+            return runner.facts.embedding
         trail = self._known.get(runner)
         return runner.embedding if runner.info or runner.embedding else trail.embeds if trail else None
 
@@ -53,13 +57,20 @@ class Trails:
         """For a line that has no task."""
         return self._among(self.fitting(fits))
 
-    def for_task(self, began: PromptBegan) -> Trail:
+    def for_task(self, began: PromptBegan, last_used: int | None) -> Trail:
+        """`last_used` is when the task's slot was, if that was logged."""
+
         def fits(runner: RunnerState) -> bool:
             return has_slot(runner, began.cells) and (began.embedding or not self.embeds(runner))
 
-        fitting, task = self.fitting(fits), began.task
+        task = began.task
+        fitting = self.fitting(fits, first=not task or task[1] <= 1)
         if began.embedding:
-            fitting = [runner for runner in fitting if self.embeds(runner) is not False] or fitting
+            # A chat with num_keep 0 looks the same, so a runner that generates stays in if its numbers fit.
+            likely = (
+                r for r in fitting if self.embeds(r) is not False or (task and self.of(r).expects(task))
+            )
+            fitting = list(likely) or fitting
         if not task:
             return self._among(fitting)
         fitting = [r for r in fitting if task[0] < (r.facts.parallel or task[0] + 1)] or fitting
@@ -81,7 +92,16 @@ class Trails:
                 runner for each in likeliest for runner in ([each.runner] if each.runner else each.suspects)
             )
             trail = self._among([r for r in tied if r] if best > POSSIBLE else possible or fitting)
+            if (
+                best > POSSIBLE
+                and not trail.runner
+                and all(each.runner and each.released for each in likeliest)
+            ):
+                trail.tied = tuple(t.runner for t in sorted(likeliest, key=lambda t: t.released) if t.runner)
         self._follow(trail, began, task)
+        if trail.tied and last_used and not trail.last_used and task[0] not in trail.lengths:
+            trail.last_used = last_used
+            self._break_tie(trail.tied)
         return trail.current
 
     def saved(self, event: PromptSaved) -> Trail | None:
@@ -112,7 +132,9 @@ class Trails:
 
     def _rules_out(self, runner: RunnerState, saved: PromptSaved) -> bool:
         """Only a model whose cache is the same for each token has a size to go by."""
-        return not has_saved(runner, saved) and explains(runner, self.of(runner).saves)
+        # Where runners are missing from the log, a trail can stray before it has shown any size.
+        has_size = explains(runner, self.of(runner).saves) or (self.incomplete and has_even_cache(runner))
+        return has_size and not has_saved(runner, saved)
 
     def asked(self, event: RunnerAsked) -> None:
         self._asked[event.weights] = max(self._asked[event.weights] + (-1 if event.done else 1), 0)
@@ -160,12 +182,20 @@ class Trails:
             gone = any(trail.suspects) and alive.isdisjoint(filter(None, trail.suspects))
             if gone or position >= _MAX_UNKNOWN or (trail.last < 0 and not trail.waiting):
                 ended.append(trail)
-        self.unknown = [trail for trail in self.unknown if trail not in ended]
+        if dropped := set(ended):
+            self.unknown = [trail for trail in self.unknown if trail not in dropped]
         return ended
 
     def clear(self) -> None:
-        self._known, self.unknown, self.incomplete = {}, [], False
+        self._known, self.unknown, self.incomplete, self.knows_all = {}, [], False, True
         self._asked.clear()
+
+    def _break_tie(self, tied: tuple[RunnerState, ...]) -> None:
+        """Runners that were warmed up alike go on alike, but their slots were last used in a known order."""
+        trails = [trail for trail in self.unknown if trail.last_used and set(tied) <= set(trail.tied)]
+        if len(trails) == len(tied):
+            for trail, runner in zip(sorted(trails, key=lambda t: t.last_used or 0), tied, strict=True):
+                self.narrow(trail, [runner] if runner in trail.suspects else [])
 
     def _is_new(self, runner: RunnerState) -> bool:
         history = self._runners.history

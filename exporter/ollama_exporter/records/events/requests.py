@@ -52,6 +52,10 @@ class SlotBusy(NamedTuple):
     task: Task | None
 
 
+class SlotReused(NamedTuple):
+    last_used: int  # on a clock that all runners of a host share
+
+
 class SlotCompared(NamedTuple):
     task: Task | None
     shared: int  # tokens with which both the slot's prompt and the new one begin
@@ -121,6 +125,7 @@ class PromptCacheState(NamedTuple):
 # What a runner logs of each task. A change to Ollama may hide all of these.
 TaskEvent = (
     SlotBusy
+    | SlotReused
     | SlotCompared
     | CacheCompared
     | PromptSaved
