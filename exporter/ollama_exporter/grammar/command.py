@@ -41,6 +41,7 @@ def parse_command(words: Sequence[str]) -> RunnerFacts | None:
         batch=values.integer(value("-ub", "--batch-size")) or None,
         kv_cache_type=values.cache_type(value("--cache-type-k", "--kv-cache-type")),
         flash_attention=values.switch(value("--flash-attn")),
+        embedding="--embedding" in flags if "--flash-attn" in flags and "-np" in flags else None,
         has_draft=any(flag.startswith("--spec-") for flag in flags) or None,
         draft_tokens=values.integer(value("--spec-draft-n-max")),
     )
