@@ -3,10 +3,10 @@
 import logging
 import re
 
-from ollama_exporter.grammar import access, prefixes, runner, server, system
+from ollama_exporter.grammar import access, runner, server, system
 from ollama_exporter.grammar.clock import Clock
 from ollama_exporter.grammar.envelope import Envelopes
-from ollama_exporter.grammar.eventless import EVENTLESS
+from ollama_exporter.grammar.eventless import EVENTLESS, Filter
 from ollama_exporter.grammar.hosting import HostingSigns
 from ollama_exporter.grammar.layout import Layout, with_plain_line_ends
 from ollama_exporter.grammar.output import QuotedOutput
@@ -28,6 +28,7 @@ _REMARK = re.compile(r"\s*$|-- .* --$|nohup: |Couldn't find '|Your new public ke
 # These need no search for a prefix.
 _BARE = re.compile(r"time=\S{1,40} level=|\[GIN\] ")
 _OF_A_REQUEST = re.compile(r"(?:slot|srv ) [ a-zA-Z0-9_()]{12}: ")
+_CONTINUED = " P "  # in the prefix of a line that a container runtime has split
 _STEPS_BACK = 2  # A server and its runners write to one log, and not quite in order.
 
 
@@ -37,7 +38,7 @@ class Decoder:
     def __init__(self, started: float, repeats: Repeats | None = None) -> None:
         self._layout = Layout()
         self._envelopes = Envelopes()
-        self._eventless = prefixes.Prefixes(then=EVENTLESS.pattern)
+        self._eventless = Filter()
         self._clock = Clock(started)
         self._signs = HostingSigns()
         self._output = QuotedOutput()
@@ -76,15 +77,17 @@ class Decoder:
             text = with_plain_line_ends(text).replace("\xa0", " ")
         if batch.rewound and self._repeats:
             self._repeats.begin_again()
-        self._clock.begin(text, now)
-        self._envelopes.study(text)
-        failed, eventless, parts = 0, self._eventless, self._envelopes.parts
-        for line in self._layout.mend(text, batch.more):
-            if parts or not eventless.match(line):
-                try:
-                    self._add_line(line)
-                except Exception:
-                    failed += _failure()
+        wanted, failed = self._eventless.other_lines(text), 0
+        gist = "\n".join(wanted)
+        if self._envelopes.parts or _CONTINUED in gist:  # The rest of a line can look like anything.
+            wanted = text.split("\n")[:-1]
+        self._clock.begin(gist, now)
+        self._envelopes.study(gist)
+        for line in self._layout.mend(text, wanted, batch.more):
+            try:
+                self._add_line(line)
+            except Exception:
+                failed += _failure()
         for message, origin, time in batch.entries:
             if origin is Origin.SYSTEM or not (self.saw_stderr and EVENTLESS.match(message)):
                 self._saw_kernel |= origin is Origin.SYSTEM
@@ -96,7 +99,8 @@ class Decoder:
         cut, self._layout.cut = self._layout.cut, 0
         lines = text.count("\n") + len(batch.entries)
         events = self._clock.end(batch.more)
-        return Decoded(events, lines, too_long, batch.uid, self._signs.read(batch), failed, cut)
+        hosting = self._signs.read(batch._replace(text=gist))
+        return Decoded(events, lines, too_long, batch.uid, hosting, failed, cut)
 
     def _add_line(self, line: str) -> None:
         prefix, stamp = self._last_prefix

@@ -48,11 +48,16 @@ class Layout:
         self._cut_at = 0
         self.cut = 0
 
-    def mend(self, text: str, more: bool) -> list[str]:
-        """Whole lines. With `more`, the last waits for the next text, in which it may go on."""
-        may_have_marks = ">\n" in text or any(line.endswith(">") for line in self._held)
-        lines, self._held = self._held + text.split("\n")[:-1], []
-        own = self._own_lines(lines)
+    def mend(self, text: str, wanted: list[str], more: bool) -> list[str]:
+        """Whole lines. With `more`, the last waits for the next text, in which it may go on.
+
+        The `wanted` lines of the text will do for all of them, while the log shows no damage.
+        """
+        held, self._held = self._held, []
+        own = self._own_lines(lines := held + wanted)
+        if self._wrap or self._cut_at or not all(whole for _, _, whole in own):
+            own = self._own_lines(lines := held + text.split("\n")[:-1])
+        may_have_marks = ">\n" in "\n".join([*lines, ""])
         self._measure_wrap(lines, own)
         if self._wrap:
             lines = self._joined(lines, more)

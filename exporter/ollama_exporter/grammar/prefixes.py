@@ -46,18 +46,19 @@ def writer_in(prefix: str) -> str:
 
 
 class Prefixes:
-    """Those that one log has shown, whatever their digits and padding. `then` is what must follow one."""
+    """Those that one log has shown, whatever their digits and padding."""
 
-    def __init__(self, then: str = "") -> None:
-        self._then = then
+    def __init__(self) -> None:
         self._shapes: set[str] = set()
-        self.match = re.compile("(?!)").match
+        self.pattern = "(?!)"
+        self.match = re.compile(self.pattern).match
 
     def learn(self, prefix: str) -> None:
         if len(self._shapes) < _MAX_SHAPES and (shape := _PIECE.sub(_shape, prefix)) not in self._shapes:
             self._shapes.add(shape)
             longest_first = "|".join(sorted(self._shapes, key=len, reverse=True))
-            self.match = re.compile(f"(?>{longest_first}){self._then}").match
+            self.pattern = f"(?>{longest_first})"
+            self.match = re.compile(self.pattern).match
 
 
 def _shape(piece: re.Match[str]) -> str:
