@@ -22,6 +22,7 @@ from ollama_exporter.records.events.requests import (
     RunnerAsked,
     SlotBusy,
     SlotCompared,
+    SlotReused,
     Task,
     Timing,
     TimingsFollow,
@@ -78,6 +79,7 @@ RUNNER: Rows = {
         task, int(shared), int(tokens)
     ),
     r"- skipping, is_processing": SlotBusy,
+    r"selected slot by LRU, t_last = <int>": lambda _, last_used: SlotReused(int(last_used)),
     r"- saving prompt with length <int>, total state size = <float> MiB": lambda _, tokens, size: PromptSaved(
         int(tokens), values.mib(size)
     ),
