@@ -107,3 +107,8 @@ def test_polls_show_an_outage_that_the_log_does_not():
     time.sleep(0.01)
     rig.poll()
     assert [kind for kind, _ in outline(rig)] == ["Started", "Down", "Up", "Down", "Started"]
+
+
+def test_weights_stand_in_for_a_name_in_a_cut_as_in_its_load():
+    rig = saved(lines.start(when=T), lines.load(A, 4096, when=T), lines.cut(4096, 9000, when=T + 20))
+    assert [entry.subject for entry in entries(rig)[1:]] == [lines.blob(A)[:19]] * 2

@@ -172,7 +172,8 @@ def _load(load: Runner, was_killed: bool) -> _Event:
 
 
 def _cut(cut: Request) -> _Event:
-    return _Event(cut.time, _CUT, "warning", short_name(cut.model), "", None, cut.sent, cut.kept, cut.client)
+    model = short_name(cut.model or cut.weights)
+    return _Event(cut.time, _CUT, "warning", model, "", None, cut.sent, cut.kept, cut.client)
 
 
 def _crash(crash: Crash) -> _Event:

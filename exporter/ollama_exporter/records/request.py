@@ -38,6 +38,7 @@ class Request(NamedTuple):
     embedding: bool = False
     losses: frozenset[Loss] = frozenset()
     client: str | None = None
+    weights: str | None = None  # which stand in for a model that has no name
 
     @property
     def is_unmeasured(self) -> bool:

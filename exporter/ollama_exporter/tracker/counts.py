@@ -140,8 +140,12 @@ class RequestCounts:
 
     def cuts(self) -> tuple[Request, ...]:
         return tuple(
-            cut.request._replace(model=cut.request.model or self._runners.model_of(cut.trail.current.runner))
+            cut.request._replace(
+                model=cut.request.model or self._runners.model_of(runner),
+                weights=runner.facts.weights if runner else None,
+            )
             for cut in self._cuts
+            for runner in [cut.trail.current.runner]
         )
 
     def _tally(self, running: OpenRequest, runner: RunnerState | None) -> Tally:
