@@ -5,7 +5,8 @@ import subprocess
 import time
 from statistics import median
 
-from tests.bench.logs import MODEL, mostly_access
+from tests.bench import traffic
+from tests.bench.logs import MODEL
 from tests.bench.measure import Scraper, resident_mib
 from tests.support import headers, lines
 from tests.support.exporter import COMMAND, ENV, exporter
@@ -31,7 +32,8 @@ def timed(*arguments):
 
 def run(home, results):
     log = home / "server.log"
-    lines.append(log, lines.start(), lines.load(MODEL, 4096), mostly_access(20_000))
+    traffic.write(log, traffic.bare, 1)
+    lines.append(log, lines.start(), lines.load(MODEL, 4096))
     with fake_ollama() as fake:
         fake.load(MODEL, 4096)
         flags = ("--ollama.url", fake.url, "--logs.file", log)
@@ -39,7 +41,7 @@ def run(home, results):
             "--help": ["--help"],
             "plan": ["plan", MODEL, *flags],
             "doctor, live": ["doctor", *flags],
-            "doctor, 20,000 saved lines": ["doctor", log],
+            "doctor, 15,000 saved lines": ["doctor", log],
         }.items():
             results.add(name, median(timed(*arguments)[0] for _ in range(5)), "s", at_most=0.5)
         with exporter(home, *flags) as daemon:
@@ -54,15 +56,12 @@ def run(home, results):
         results.add(f"plan, a 260,000-token file, {machine}", median(seconds), "s", at_most=0.5)
         results.add("  its peak RSS", max(peaks), "MiB", at_most=60)
 
-    plain = lines.text(lines.recording("0.32.5-requests").splitlines(), mostly_access(20_000))
-    prefixed = lines.text(f"Jan 02 17:39:14 box ollama[7]: {line}" for line in plain.splitlines())
-    for form, block in (("plain", plain.encode()), ("journalctl's", prefixed.encode())):
+    for form in (traffic.bare, traffic.syslog):
         figures = []
         for size in (GIGABYTE // 10, GIGABYTE):
-            with log.open("wb") as file:
-                file.writelines(block for _ in range(size // len(block)))
+            traffic.write(log, form, size)
             figures.append(timed("doctor", log))
         (_, small), (seconds, large) = figures
         # What grows is the lists of loads and cuts, up to their 10,000 entries.
         detail = f"{small:.0f} MiB for 100 MB; the gigabyte takes {seconds:.0f} s"
-        results.add(f"doctor's peak RSS for 1 GB, {form}", large, "MiB", at_most=64, detail=detail)
+        results.add(f"doctor's peak RSS for 1 GB, {form.__name__}", large, "MiB", at_most=64, detail=detail)

@@ -61,7 +61,7 @@ RUNNER: Rows = {
     r"fitting params to free memory took": lambda _: PlacementStep.TRIALS_ENDED,
     r"Flash Attention not supported, set to disabled": lambda _: RunnerFacts(flash_attention=False),
     r"creating {1,9}SWA KV cache, size = <int> cells": lambda _, cells: WindowCells(int(cells)),
-    r"- .{1,99}: {1,3}\d{1,4} layers \( {0,3}<int> overflowing\)": lambda _, n: Overflow(int(n)),
+    r"- (?!prompt ).{1,99}: {1,3}\d{1,4} layers \( {0,3}<int> overflowing\)": lambda _, n: Overflow(int(n)),
     r"(?:file|model) size {1,9}= (\d{1,9}\.\d\d [MG]iB)": lambda _, size: Described("file size", size),
     rf"({_DESCRIBED}) {{1,24}}= ([\w.-]{{1,40}}|\[[\d, ]{{1,2000}}\])$": lambda _, name, value: Described(
         name, value
