@@ -10,18 +10,18 @@ def has_slot(runner: RunnerState, cells: int | None) -> bool:
     facts = runner.facts
     if facts.engine is Engine.MLX:
         return False
-    if not cells or not facts.context:
+    if not cells or not (context := facts.context) or cells == context:
         return True
     if facts.engine is Engine.LLAMA_SERVER:
-        return cells in (facts.context, facts.slot_cells, round_up(facts.context, PADDING))
-    return cells == facts.context or (facts.engine is None and cells == round_up(facts.context, PADDING))
+        return cells in (facts.slot_cells, round_up(context, PADDING))
+    return facts.engine is None and cells == round_up(context, PADDING)
 
 
 def has_total(runner: RunnerState, n_ctx: int | None) -> bool:
-    context, slots = runner.facts.context, runner.facts.parallel
-    return not (n_ctx and context and slots) or n_ctx == (
-        runner.facts.n_ctx or round_up(context, PADDING) * slots
-    )
+    facts = runner.facts
+    if n_ctx == facts.n_ctx or not (n_ctx and (context := facts.context) and facts.parallel):
+        return True
+    return not facts.n_ctx and n_ctx == round_up(context, PADDING) * facts.parallel
 
 
 def cuts_at(runner: RunnerState, cut: PromptCut, embeds: bool | None) -> bool:

@@ -23,11 +23,19 @@ from ollama_exporter.tracker.when import When
 
 _LOG_DELAY = 2.5  # seconds by which a line without a time of its own may be older than it seems
 
+_OPEN_CUTS = 256  # The newest may yet get a runner or a client. Each holds its whole trail in memory.
+
+
+def _with_runner(cut: OpenRequest) -> tuple[Request, RunnerState | None]:
+    return cut.request, cut.trail.current.runner
+
 
 class RequestCounts:
     def __init__(self, tallies: Tallies, runners: Runners, proxied: Proxied, remembered: int) -> None:
         self._tallies, self._runners, self._proxied = tallies, runners, proxied
-        self._cuts: deque[OpenRequest] = deque(maxlen=remembered)
+        self._remembered = remembered
+        self._cuts: deque[OpenRequest] = deque()
+        self._old_cuts: deque[tuple[Request, RunnerState | None]] = deque(maxlen=remembered)
         self._unsized: deque[tuple[OpenRequest, RunnerState]] = deque(maxlen=remembered)
         self._context_change: RunnerState | None = None
         self.clients = Clients()
@@ -58,6 +66,8 @@ class RequestCounts:
 
         if loss is Loss.PROMPT_CUT:
             self._cuts.append(lost)
+            if len(self._cuts) > min(_OPEN_CUTS, self._remembered):
+                self._old_cuts.append(_with_runner(self._cuts.popleft()))
         lost.trail.count(count)
 
     def doubt(
@@ -139,13 +149,13 @@ class RequestCounts:
                 self._tallies.of(runner).note_client(Trouble.CONTEXT_CHANGE, runner.ended, client)
 
     def cuts(self) -> tuple[Request, ...]:
+        cuts = [*self._old_cuts, *map(_with_runner, self._cuts)][-self._remembered :]
         return tuple(
-            cut.request._replace(
-                model=cut.request.model or self._runners.model_of(runner),
+            cut._replace(
+                model=cut.model or self._runners.model_of(runner),
                 weights=runner.facts.weights if runner else None,
             )
-            for cut in self._cuts
-            for runner in [cut.trail.current.runner]
+            for cut, runner in cuts
         )
 
     def _tally(self, running: OpenRequest, runner: RunnerState | None) -> Tally:
