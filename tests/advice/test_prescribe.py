@@ -20,7 +20,7 @@ from ollama_exporter.records.prescription import (
 from ollama_exporter.records.units import GIB, MIB
 from tests.advice.world import World
 from tests.support import lines
-from tests.support.rig import Rig, saved
+from tests.support.rig import Rig, runner, saved
 
 A, B = "a:latest", "b:latest"
 CONTEXT, CACHE_TYPE, SLOTS = "OLLAMA_CONTEXT_LENGTH", "OLLAMA_KV_CACHE_TYPE", "OLLAMA_NUM_PARALLEL"
@@ -224,3 +224,14 @@ def test_a_name_with_a_larger_context_of_its_own_keeps_it():
         rig.install(name, weights=A, num_ctx=num_ctx)
     rig.poll({A: 4096})
     assert made(of(rig).prescription) == {("modelfile", name, "num_ctx"): 8192 for name in (A, "bot:latest")}
+
+
+def test_no_more_context_for_a_model_that_swapped_just_before_ollama_went_down():
+    rig = Rig()
+    rig.memory = rig.memory._replace(limit=16 * GIB, available=GIB // 4)
+    rig.log(lines.start(), lines.load(A, 32768))
+    rig.poll({A: 32768}, [runner(A, 32768, swap=3 * GIB)])
+    rig.log(lines.cut(32768, 50_000), lines.prompt(32768, 16386, 0), lines.access())
+    rig.poll(up=False, runners=[], later=5)
+    [cut] = rig.findings("OllamaPromptTruncated")
+    assert cut.fix == "To hold it, send less, free memory or change model."

@@ -28,6 +28,7 @@ class Listing:
         self._serving: int | None = None  # the PID of a server whose runners were seen to be those listed
         self._doubtful: set[RunnerState] = set()
         self._names: dict[str, tuple[str, ...]] = {}  # by weights
+        self.infos: dict[str, ModelInfo] = {}  # by name, kept while Ollama is down so that fixes are priced
         self.current: list[RunnerState] = []
         self.orphans: list[RunnerProcess] = []
         self.needs_search = False
@@ -47,10 +48,11 @@ class Listing:
         """While the backlog is being read, the log's loads are not yet the current ones."""
         loaded = seen.api.loaded if seen.api else ()
         self.current, self._doubtful = [], set()
-        if seen.api:
-            self._names = names_by_weights(seen.api)
+        if api := seen.api:
+            self.infos = {m.name: info for m in api.installed if (info := api.infos.get(m.digest))}
+            self._names = names_by_weights(api)
             processes = seen.processes.runners if seen.processes else ()
-            for match in match_processes(seen.api, processes, self._runners):
+            for match in match_processes(api, processes, self._runners):
                 self.current.append(runner := self._join(seen, match, replaying, at))
                 if match.doubtful:
                     self._doubtful.add(runner)
@@ -169,14 +171,14 @@ class Listing:
             if key in unpolled:
                 continue
             if seen.api and seen.api.searched:
-                self._runners.name_key(key, self._installed_name(seen.api, key))
+                self._runners.name_key(key, self._installed_name(key))
             elif away or seen.began - tally.since > NAME_WAIT:
                 self._runners.name_key(key, self._runners.last_name(key))
             else:
                 self.needs_search = True
 
-    def _installed_name(self, api: ApiReading, key: WeightsAndContext) -> str | None:
-        infos = {m.name: info for m in api.installed if (info := api.infos.get(m.digest))}
+    def _installed_name(self, key: WeightsAndContext) -> str | None:
+        infos = self.infos
         # An MLX runner's weights are the name that loaded it.
         names = (
             [key.weights] if key.weights in infos else [n for n in self.names_on(key.weights) if n in infos]

@@ -22,8 +22,7 @@ _MAX_NAMES = 64
 
 def copy_state(state: State, with_history: bool) -> Snapshot:
     seen, server = state.seen, state.describe_server()
-    visible, api = state.visible(server), seen and seen.api
-    infos = {m.name: api.infos[m.digest] for m in api.installed if m.digest in api.infos} if api else {}
+    visible, infos = state.visible(server), state.listing.infos
     last_answer = (state.access.last_answer or 0) if visible.log and not state.logs.replaying else None
     loaded = (
         [
