@@ -130,3 +130,25 @@ def test_requests_that_run_and_the_checkpoints_that_they_leave():
     )
     rig.log(checkpoint("erasing old context checkpoint", 10, 5), request[1:])
     assert (rig.value("model_requests_running"), rig.value("runner_checkpoint_bytes")) == (0, 7 << 20)
+
+
+def test_models_with_the_same_shape_and_traffic_are_told_apart_by_when_they_last_worked():
+    scrape = saved(log("equal-models")).scrape()
+    assert [scrape.value("model_requests_total", model=m) for m in ("twin:latest", "writer:latest")] == [4, 4]
+    assert scrape.value("prompt_truncations_total", model="writer:latest") == 2
+
+
+def test_a_model_that_is_loaded_anew_for_each_request():
+    scrape = saved(log("keep-alive-0")).scrape()
+    assert scrape.value("model_requests_total", model="writer:latest") == 6
+    assert scrape.value("prompt_truncations_total", model="writer:latest") == 1
+
+
+@pytest.mark.parametrize("start", [1500, 3000, 4500])
+def test_a_log_that_begins_midway_blames_no_other_model(start):
+    scrape = saved(log("one-client")[start:]).scrape()
+    lost = Counter(row["model"] for row in truth("one-client") if row["lost"] == "prompt")
+    served = Counter(row["model"] for row in truth("one-client"))
+    for model in served:
+        assert (scrape.value("prompt_truncations_total", model=model) or 0) <= lost[model]
+        assert (scrape.value("model_requests_total", model=model) or 0) <= served[model]

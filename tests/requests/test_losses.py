@@ -237,3 +237,58 @@ def test_doctor_says_what_the_traffic_needs():
         "writer:latest: holding 99% of its 57 requests takes a context of at least 16,384"
         in run("doctor", path).stdout
     )
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        pytest.param([(2925, 1515), (3182, 2925), (3439, 3182)], id="an agent with a long system prompt"),
+        pytest.param([(2825, 315), (3052, 2825)], id="a document and one more question"),
+    ],
+)
+def test_new_chats_that_begin_long_have_lost_nothing(task):
+    assert chat(*task * 4) == 0
+
+
+@pytest.mark.parametrize("name", ["embedding-beside-404", "embedding-two-clients"])
+def test_another_clients_answer_does_not_end_a_batch_of_embeddings(name):
+    rig = saved(log(name))
+    assert (rig.value("embedding_truncations_total"), rig.value("prompts_rejected_total")) == (3, 0)
+    assert "Sent by 127.0.0.2" in rig.findings("OllamaPromptTruncated")[0].evidence
+
+
+@pytest.mark.parametrize(
+    ("version", "answers"),
+    [
+        ("0.24.0", [(404, "192.0.2.1"), (200, "192.0.2.7")]),
+        ("0.32.5", [(499, "192.0.2.7"), (200, "192.0.2.1")]),
+    ],
+)
+def test_a_cut_with_no_task_is_not_blamed_on_a_bystander(version, answers):
+    access = [lines.access(code=code, client=client, took="20s") for code, client in answers]
+    next_task = lines.prompt(4096, 2050, 0) if version == "0.32.5" else []
+    rig = saved(
+        lines.start(version), lines.load(A, 4096), lines.cut(4096, 9000), access[0], next_task, access[1]
+    )
+    evidence = rig.findings("OllamaPromptTruncated")[0].evidence
+    assert ("192.0.2.7" in evidence, "192.0.2.1" in evidence) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "traffic",
+    [
+        pytest.param([lines.access(took="2.4s")] * 9, id="cloud models and no runner"),
+        pytest.param(
+            [*lines.load(A, 4096), *lines.prompt(4096, 100, 0), *[lines.access(took="140ms")] * 9],
+            id="slow keep-alive requests",
+        ),
+        pytest.param(
+            lines.load(A, 4096)
+            + [line for n in range(10) for line in lines.prompt(4096, 100, 9 * n)]
+            + [lines.access()] * 10,
+            id="ten answers at once",
+        ),
+    ],
+)
+def test_requests_without_lines_of_their_own_are_no_silence(traffic):
+    assert saved(lines.start(), traffic).value("exporter_source_up", source="requests") is None
