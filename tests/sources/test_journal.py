@@ -24,7 +24,7 @@ def journalctl(directory, unit):
 
 def backlog(directory):
     messages = []
-    for batch in source.Journal(directory, "ollama.service", ollama=True, kernel=True).follow():
+    for batch in source.Journal(directory, source.Writer.of_unit("ollama.service")).follow():
         if batch.live:
             break
         messages += [message for message, _, _ in batch.entries]

@@ -6,16 +6,16 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 from ollama_exporter import __version__
-from ollama_exporter.cli import lean_imports, own_log
+from ollama_exporter.cli import lean_imports, own_log, service_settings
 from ollama_exporter.cli.flags import ENVIRONMENT_PREFIX, Parser, one_of
 from ollama_exporter.cli.plan.flags import add_plan_flags, add_probe_flags, size
-from ollama_exporter.collect.target import COLLECTORS, Target
+from ollama_exporter.collect.target import COLLECTORS, DEFAULT_UNIT, Target
 from ollama_exporter.records.errors import UserError
 from ollama_exporter.records.period import parse_time
 from ollama_exporter.records.units import parse_duration, printable
@@ -71,11 +71,11 @@ def _log_file(text: str) -> Path:
 
 def _add_target_flags(parser: Parser) -> None:
     parser.value("--ollama.url", "URL", "Ollama's address [OLLAMA_HOST, else http://127.0.0.1:11434]")
-    parser.value("--ollama.unit", "UNIT", "Ollama's systemd unit", _unit, "ollama.service")
+    parser.value("--ollama.unit", "UNIT", "Ollama's systemd unit [found from its process]", _unit)
     parser.value("--ollama.token-file", "FILE", "bearer token for a reverse proxy before Ollama", _path)
     parser.value("--ollama.ca-file", "FILE", "CA certificates for an https address", _path)
     parser.value(
-        "--logs.file", "PATH", "Ollama's log, in place of the journal; - is stdin", _log_file, None, True
+        "--logs.file", "PATH", "Ollama's log [found from its process]; - is stdin", _log_file, None, True
     )
     parser.value("--logs.journal-directory", "DIR", "a journal other than the system's", _path)
     parser.value("--memory.reserve", "SIZE", "RAM that a fit leaves free [up to 1 GiB]", size)
@@ -146,17 +146,25 @@ def _parse(words: Sequence[str]) -> tuple[str, argparse.Namespace]:
     return command, parser.read(words[named:])
 
 
-def _target(arguments: argparse.Namespace) -> Target:
+def _service_parser(environment: Mapping[str, str]) -> Parser:
+    parser = Parser(environment, prog=PROGRAM)
+    _add_serve_flags(parser)
+    _add_target_flags(parser)
+    return parser
+
+
+def _target(arguments: argparse.Namespace, environment: Mapping[str, str] = os.environ) -> Target:
     from_ollama_host = arguments.ollama_url is None
     endpoint = parse_endpoint(
-        os.environ.get("OLLAMA_HOST", "") if from_ollama_host else arguments.ollama_url,
+        environment.get("OLLAMA_HOST", "") if from_ollama_host else arguments.ollama_url,
         arguments.ollama_token_file,
         arguments.ollama_ca_file,
         from_ollama_host=from_ollama_host,
     )
     return Target(
         endpoint=endpoint,
-        unit=arguments.ollama_unit,
+        unit=arguments.ollama_unit or DEFAULT_UNIT,
+        unit_was_named=bool(arguments.ollama_unit),
         log_files=tuple(dict.fromkeys(arguments.logs_file)),
         journal_directory=arguments.logs_journal_directory,
         procfs=arguments.path_procfs,
@@ -172,8 +180,11 @@ def main() -> int:
     try:
         command, arguments = _parse(sys.argv[1:])
         own_log.configure(arguments.log_level, as_json=arguments.log_format == "json")
+        environment: Mapping[str, str] = os.environ
+        if command != "serve" and not getattr(arguments, "logs", None):
+            environment = service_settings.adopt(arguments, _service_parser, command == "doctor")
         module = import_module(f"{__name__}.{command}" + ("" if command == "serve" else ".command"))
-        status: int = module.run(arguments, _target(arguments))
+        status: int = module.run(arguments, _target(arguments, environment))
         sys.stdout.flush()
     except UserError as error:
         print(f"{PROGRAM}: {printable(str(error))}", file=sys.stderr)

@@ -3,7 +3,7 @@
 import argparse
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from ollama_exporter.records.errors import UserError
@@ -13,8 +13,10 @@ _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, environment: Mapping[str, str] = os.environ, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
+        self._environment = environment
+        self._given: set[str] = set()  # the destinations that a flag or a variable has set
         self._fallbacks: dict[str, Callable[[], Any]] = {}
 
     def error(self, message: str) -> NoReturn:
@@ -39,7 +41,7 @@ class Parser(argparse.ArgumentParser):
                 raise UserError(f"{origin}: {error}") from None
 
         def fallback() -> Any:
-            given = os.environ.get(variable, "").strip() or default
+            given = self._look_up(variable, _destination(flag)) or default
             if repeatable:
                 return [checked(item.strip(), variable) for item in (given or "").split(",") if item.strip()]
             return None if given is None else checked(given, variable)
@@ -53,7 +55,7 @@ class Parser(argparse.ArgumentParser):
 
     def switch(self, flag: str, text: str) -> None:
         self.add_argument(flag, action="store_const", const=True, help=text)
-        self._fallbacks[_destination(flag)] = lambda: _switch(_variable(flag), False)
+        self._fallbacks[_destination(flag)] = lambda: self._switch(flag, _destination(flag), False)
 
     def collector(self, name: str) -> None:
         """--collector.NAME and --no-collector.NAME, as node_exporter has them."""
@@ -64,7 +66,7 @@ class Parser(argparse.ArgumentParser):
             off, dest=destination, action="store_const", const=False, help="turn this source off"
         )
         self._fallbacks[destination] = lambda: (
-            _switch(_variable(on), True) and not _switch(_variable(off), False)
+            self._switch(on, destination, True) and not self._switch(off, destination, False)
         )
 
     def read(self, words: Sequence[str]) -> argparse.Namespace:
@@ -81,7 +83,21 @@ class Parser(argparse.ArgumentParser):
         for destination, fallback in self._fallbacks.items():
             if getattr(parsed, destination) is None:
                 setattr(parsed, destination, fallback())
+            else:
+                self._given.add(destination)
+        parsed.given = self._given
         return parsed
+
+    def _look_up(self, variable: str, destination: str) -> str:
+        if text := self._environment.get(variable, "").strip():
+            self._given.add(destination)
+        return text
+
+    def _switch(self, flag: str, destination: str, default: bool) -> bool:
+        word = self._look_up(_variable(flag), destination).lower()
+        if word and word not in _YES + _NO:
+            raise UserError(f"{_variable(flag)} must be true or false")
+        return word in _YES if word else default
 
 
 def _destination(flag: str) -> str:
@@ -90,13 +106,6 @@ def _destination(flag: str) -> str:
 
 def _variable(flag: str) -> str:
     return ENVIRONMENT_PREFIX + _destination(flag).upper()
-
-
-def _switch(variable: str, default: bool) -> bool:
-    word = os.environ.get(variable, "").strip().lower()
-    if word and word not in _YES + _NO:
-        raise UserError(f"{variable} must be true or false")
-    return word in _YES if word else default
 
 
 def one_of(*choices: str) -> Callable[[str], str]:

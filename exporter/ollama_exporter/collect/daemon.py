@@ -12,6 +12,8 @@ from ollama_exporter.collect.monitor import Monitor
 from ollama_exporter.collect.outages import Outages
 from ollama_exporter.collect.schedule import Schedule
 from ollama_exporter.collect.target import Target
+from ollama_exporter.records.readings import SourceState
+from ollama_exporter.tracker.logs import OLLAMA_LOGS
 
 log = logging.getLogger(__name__)
 
@@ -32,19 +34,15 @@ class Daemon:
         self._outages, self._outages_lock = Outages(), threading.Lock()
         self._acted_on = self.tracker.hints()
         self._followed: list[Feed] = []
+        self._logged: list[str] | None = None
 
     def start(self) -> None:
         for feed in self._monitor.feeds:
             self.tracker.set_replaying(feed.name, True)
         self._schedule.start()
         self._schedule.every(self._interval, self._poll, executor="polls")
-        # A kill is judged by the server's user and cgroup, which the first poll finds.
         self._polled.wait(_FIRST_POLL_WAIT)
         self._schedule.within(0, "new logs", self._follow_new_feeds)
-        if all(feed.sources == ("kernel",) for feed in self._monitor.feeds):
-            log.warning(
-                "no log to read, so cut prompts and loads go unseen; give Ollama's output with --logs.file"
-            )
 
     def start_watchdog(self) -> None:
         if seconds := service.watchdog_seconds():
@@ -65,7 +63,7 @@ class Daemon:
         self._monitor.poll()
         self._last_poll = time.monotonic()
         self._polled.set()
-        if len(self._monitor.feeds) > len(self._followed):
+        if self._monitor.feeds != self._followed:
             self._schedule.within(0, "new logs", self._follow_new_feeds)
         self._review()
 
@@ -75,17 +73,35 @@ class Daemon:
         if has_news or self.tracker.is_unsettled():
             self._schedule.within(_SETTLE if has_news else _FOLLOW_UP, "poll", self._poll, executor="polls")
         with self._outages_lock:
-            self._outages.update(self.tracker.sources())
+            states = self.tracker.sources()
+            self._outages.update(states)
+            if self.is_ready():
+                self._name_the_log([state for state in states if state.source in OLLAMA_LOGS])
+
+    def _name_the_log(self, states: Sequence[SourceState]) -> None:
+        names = [state.detail for state in states if not state.problem]
+        if names == self._logged:
+            return
+        self._logged = names
+        for name in names:
+            log.info("reading Ollama's log", extra={"fields": {"log": name}})
+        if not states:
+            log.warning(
+                "no log to read, so cut prompts and loads go unseen; give Ollama's output with --logs.file"
+            )
 
     def _follow_new_feeds(self) -> None:
-        for feed in self._monitor.feeds[len(self._followed) :]:
-            # A kill in the kernel's backlog needs the loads in Ollama's to find its model.
-            earlier = list(self._followed) if feed.sources == ("kernel",) else []
-            self._followed.append(feed)
-            self.tracker.set_replaying(feed.name, True)
-            self._follow(feed, earlier)
+        # The first poll finds whose log the journal has, and the user and cgroup that a kill is judged by.
+        feeds = self._monitor.feeds if self._polled.is_set() else self._monitor.named_feeds
+        for index, feed in enumerate(feeds):
+            if feed not in self._followed:
+                self.tracker.set_replaying(feed.name, True)
+                self._follow(feed, feeds[:index] if "kernel" in feed.sources else ())
+        self._followed = feeds
 
     def _follow(self, feed: Feed, after: Sequence[Feed] = ()) -> None:
+        if feed.is_stopped:
+            return
         if any(self.tracker.is_replaying(other.name) for other in after):
             self._schedule.within(_SETTLE, feed.name, partial(self._follow, feed, after))
         else:
@@ -94,4 +110,5 @@ class Daemon:
     def _read(self, feed: Feed) -> None:
         feed.run(self.tracker, on_batch=self._review)
         self._review()
-        self._schedule.within(_RETRY, feed.name, partial(self._follow, feed))
+        if not feed.is_stopped:
+            self._schedule.within(_RETRY, feed.name, partial(self._follow, feed))

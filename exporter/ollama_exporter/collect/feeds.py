@@ -9,7 +9,7 @@ from itertools import groupby, islice
 from pathlib import Path
 
 from ollama_exporter.collect import trust
-from ollama_exporter.collect.poller import Poller, as_source_error
+from ollama_exporter.collect.poller import as_source_error
 from ollama_exporter.collect.target import Target
 from ollama_exporter.grammar.decoder import Decoder
 from ollama_exporter.grammar.repeats import Repeats
@@ -19,10 +19,13 @@ from ollama_exporter.records.events.startup import ServerEvent, ServerSettings
 from ollama_exporter.records.logs import AccessOnly, Decoded, Foreign, KernelOnly, LogBatch, Origin
 from ollama_exporter.records.readings import SourceState
 from ollama_exporter.sources import journal, kmsg
+from ollama_exporter.sources.journal import Journal, Writer
 from ollama_exporter.sources.logfile import LogFile
 from ollama_exporter.sources.logpipe import LogPipe
 from ollama_exporter.sources.starts import starts
 from ollama_exporter.tracker import Tracker
+
+OLLAMAS_LOG = "found"  # The state of a log that was not named is kept here, so that the next replaces it.
 
 _IN_CONTAINER = Path("/run/systemd/container")  # where journald does not read the kernel's messages
 _STARTS_TRIED = 50
@@ -36,17 +39,37 @@ class Feed:
         name: str,
         sources: tuple[str, ...],
         follow: Callable[[], Iterator[LogBatch]],
-        is_foreign: Callable[[], bool] = lambda: False,
         starts: Callable[[], Iterator[list[LogBatch]]] | None = None,
         repeats: Repeats | None = None,
+        detail: str = "",
+        stop: Callable[[], None] = lambda: None,
     ) -> None:
-        self.name, self.sources, self._follow, self._is_foreign = name, sources, follow, is_foreign
-        self._starts = starts
+        self.name, self.sources, self._follow, self._stop = name, sources, follow, stop
+        self._starts, self._detail = starts, detail
+        self._reports_as: str | None = OLLAMAS_LOG if "journal" in sources else name
         self._started = time.time()
+        self._since: float | None = None
+        self._leaves_out_ollama = self.is_stopped = False
         self._decoder = Decoder(self._started, repeats)
         self._has_caught_up = False
         self._problem: str | None = ""
         self.has_spoken = False
+
+    def found_late(self, started: float, since: float, detail: str | None) -> None:
+        """Its backlog counts from `started`, and is passed over before `since`.
+
+        Without a `detail`, another feed speaks for it.
+        """
+        self._started, self._since = started, since
+        self._reports_as, self._detail = OLLAMAS_LOG if detail else None, detail or ""
+
+    def leave_out_ollama(self) -> None:
+        """The unit is not our server's, so only the system's entries are still of use."""
+        self._leaves_out_ollama = True
+
+    def stop(self) -> None:
+        self.is_stopped = self._leaves_out_ollama = True
+        self._stop()
 
     def run(
         self, tracker: Tracker, backlog_only: bool = False, on_batch: Callable[[], None] = lambda: None
@@ -55,6 +78,8 @@ class Feed:
         try:
             with contextlib.closing(self._follow()) as batches:  # type: ignore[type-var]
                 for batch in batches:
+                    if self.is_stopped:
+                        return
                     self._deliver(tracker, batch, backlog_only)
                     self.has_spoken = True
                     # A busy server's log may never pause.
@@ -69,7 +94,8 @@ class Feed:
         except Exception as error:
             self._report(tracker, as_source_error(error))
         self.has_spoken = True
-        tracker.set_replaying(self.name, False)
+        if not self.is_stopped:
+            tracker.set_replaying(self.name, False)
 
     def share(self, repeats: Repeats) -> None:
         """For files that are read in turn, of which one may repeat another."""
@@ -84,7 +110,7 @@ class Feed:
                 self._judge(tracker)  # A pipe that ends has said all that was wanted.
             return
         try:
-            for head in () if self._is_foreign() else islice(self._starts(), _STARTS_TRIED):
+            for head in () if self._leaves_out_ollama else islice(self._starts(), _STARTS_TRIED):
                 decoded = (timed for batch in head for timed in self._decoder.decode(batch).events)
                 # The loads that followed the start may be long gone.
                 events = [timed for timed in decoded if isinstance(timed[1], ServerEvent)]
@@ -94,23 +120,17 @@ class Feed:
         except Exception as error:
             self._report(tracker, as_source_error(error))
 
-    def foreign_state(self, unit: str) -> tuple[SourceState, ...]:
-        """Checked at each poll, because a log that is not Ollama's may never have a line."""
-        if "journal" not in self.sources or not self._is_foreign():
-            return ()
-        problem = (
-            f"Ollama does not run as {unit}, so its log is not there; name its unit with --ollama.unit, "
-            "or give its output with --logs.file"
-        )
-        return (SourceState("journal", problem),)
-
     def _report(
         self, tracker: Tracker, error: SourceError | None, kind: type[SourceState] = SourceState
     ) -> None:
-        if (problem := str(error) if error else None) != self._problem:
-            self._problem = problem
-            for source in self.sources:
+        if (problem := str(error) if error else None) == self._problem:
+            return
+        self._problem = problem
+        for source in self.sources:
+            if source == "kernel":
                 tracker.report(f"{self.name} {source}", kind.of(source, error))
+            elif self._reports_as and not self._leaves_out_ollama:
+                tracker.report(self._reports_as, kind.of(source, error)._replace(detail=self._detail))
 
     def _judge(self, tracker: Tracker) -> None:
         """An empty file is only quiet. So is one with access lines alone, until a request has run a model."""
@@ -128,14 +148,17 @@ class Feed:
             self._report(tracker, None)
 
     def _deliver(self, tracker: Tracker, batch: LogBatch, count_backlog: bool) -> None:
-        if self._is_foreign():
+        if self._leaves_out_ollama:
             entries = [entry for entry in batch.entries if entry[1] is Origin.SYSTEM]
             batch = LogBatch(batch.live, entries=entries)
         decoded = self._decoder.decode(batch, time.time() if batch.live else None)
         self._judge(tracker)
         source, counted = self.sources[0], batch.live or count_backlog
+        if since := self._since:
+            decoded = decoded._replace(events=[timed for timed in decoded.events if (timed[0] or 0) >= since])
         # The journal and the kernel date each entry as it arrives.
-        if batch.live and not count_backlog and not batch.entries:
+        is_mixed = not batch.entries if batch.live else self._since is not None
+        if is_mixed and not count_backlog:
             for is_new, events in groupby(decoded.events, self._is_new):
                 tracker.consume(source, self.name, Decoded(list(events), 0, 0), is_new)
             decoded = decoded._replace(events=[])
@@ -148,38 +171,48 @@ class Feed:
 
 
 def file_feeds(target: Target) -> list[Feed]:
-    """What the files hold at this moment is their backlog."""
-    feeds = []
-    for path in {os.path.realpath(path): path for path in target.log_files}.values():
-        log = LogPipe(path) if LogPipe.suits(path) else LogFile(path)
-        search = partial(starts, path) if isinstance(log, LogFile) and path.suffix != ".gz" else None
-        repeats = Repeats(followed=True, piped=isinstance(log, LogPipe))
-        feeds.append(Feed(f"file {path}", ("file",), log.follow, starts=search, repeats=repeats))
-    return feeds
+    return [file_feed(path) for path in {os.path.realpath(path): path for path in target.log_files}.values()]
 
 
-def system_feeds(target: Target, poller: Poller) -> list[Feed]:
+def file_feed(path: Path) -> Feed:
+    """What the file holds at this moment is its backlog."""
+    name, detail = f"file {path}", "standard input" if str(path) == "-" else str(path)
+    if LogPipe.suits(path):
+        repeats = Repeats(followed=True, piped=True)
+        return Feed(name, ("file",), LogPipe(path).follow, repeats=repeats, detail=detail)
+    log, search = LogFile(path), partial(starts, path) if path.suffix != ".gz" else None
+    return Feed(name, ("file",), log.follow, search, Repeats(followed=True), detail, log.stop)
+
+
+def journal_feed(target: Target, writer: Writer) -> Feed:
+    """For entries other than those of the system's feed, which has the notices about --ollama.unit."""
+    notices = [journal.notices_of(writer.unit)] if writer.unit and writer.unit != target.unit else []
+    reader = Journal(target.journal_directory, writer, notices)
+    return Feed(f"journal of {writer.name}", ("journal",), reader.follow, reader.starts, stop=reader.close)
+
+
+def system_feeds(target: Target, is_local: bool) -> list[Feed]:
     """The journal and the kernel's ring. The kernel's messages come from one of them, never both."""
     directory, wants_kernel = target.journal_directory, "kernel" in target.collectors
     has_journal = journal.exists(directory) and "journal" in target.collectors
-    ollama = has_journal and not target.log_files
+    writer = Writer.of_unit(target.unit) if has_journal and not target.log_files else None
     kernel = has_journal and wants_kernel and bool(directory or not _IN_CONTAINER.exists())
-    reader = journal.Journal(directory, target.unit, ollama=ollama, kernel=kernel)
-    if (ollama or kernel) and not _opens(reader) and not directory and kmsg.is_readable():
+    reader = Journal(directory, writer, journal.system_matches(target.unit, kernel))
+    if (writer or kernel) and not _opens(reader) and not directory and kmsg.is_readable():
         kernel = False
-        reader = journal.Journal(directory, target.unit, ollama=ollama, kernel=kernel)
+        reader = Journal(directory, writer, journal.system_matches(target.unit, kernel))
 
     feeds = []
-    if ollama or kernel:
-        sources = ("journal",) * ollama + ("kernel",) * kernel
-        is_foreign = poller.runs_outside_unit if ollama and not directory else lambda: False
-        feeds.append(Feed("journal", sources, reader.follow, is_foreign, reader.starts))
-    if wants_kernel and not kernel and poller.is_local and kmsg.DEVICE.exists():
+    if writer or kernel:
+        sources = ("journal",) * bool(writer) + ("kernel",) * kernel
+        detail = f"the journal of {target.unit}"
+        feeds.append(Feed("journal", sources, reader.follow, reader.starts, detail=detail))
+    if wants_kernel and not kernel and is_local and kmsg.DEVICE.exists():
         feeds.append(Feed("kmsg", ("kernel",), kmsg.follow))
     return feeds
 
 
-def _opens(reader: journal.Journal) -> bool:
+def _opens(reader: Journal) -> bool:
     try:
         reader.open()
     except SourceError:  # Following it fails the same way, and reports why.

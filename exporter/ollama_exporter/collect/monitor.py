@@ -2,7 +2,8 @@
 
 import time
 
-from ollama_exporter.collect.feeds import file_feeds, system_feeds
+from ollama_exporter.collect.attachment import Attachment
+from ollama_exporter.collect.feeds import Feed, file_feeds, system_feeds
 from ollama_exporter.collect.poller import Poller
 from ollama_exporter.collect.target import Target
 from ollama_exporter.grammar.repeats import Repeats
@@ -19,21 +20,34 @@ class Monitor:
         self._target = target
         self.poller = Poller(target)
         self.tracker = Tracker(target.unit, remembered=remembered, reserve=target.reserve, period=period)
-        self.feeds = file_feeds(target)
-        self._reads_system_logs = False
+        self.named_feeds = file_feeds(target)
+        self._system_feeds: list[Feed] | None = None
+        self._attachment: Attachment | None = None
         self._open_system_logs()
 
+    @property
+    def feeds(self) -> list[Feed]:
+        """Ollama's log comes before the kernel's, whose kills need its loads to find their model."""
+        found = self._attachment.feeds if self._attachment else []
+        return [*self.named_feeds, *found, *(self._system_feeds or ())]
+
     def _open_system_logs(self) -> None:
-        if not self._reads_system_logs and (self.poller.is_local or self._target.journal_directory):
-            self._reads_system_logs = True
-            self.feeds += system_feeds(self._target, self.poller)
+        target, locator = self._target, self.poller.locator
+        if self._system_feeds is not None or not (self.poller.is_local or target.journal_directory):
+            return
+        self._system_feeds = system_feeds(target, self.poller.is_local)
+        if "journal" in target.collectors and not target.log_files and locator.is_this_hosts_journal():
+            usual = next((feed for feed in self._system_feeds if "journal" in feed.sources), None)
+            self._attachment = Attachment(target, locator, self.tracker, usual)
 
     def poll(self, search: bool = False) -> None:
         hints = self.tracker.hints()
         seen = self.poller.poll(hints._replace(search=search or hints.search))
         self._open_system_logs()
-        foreign = (state for feed in self.feeds for state in feed.foreign_state(self._target.unit))
-        self.tracker.observe(seen._replace(states=(*seen.states, *foreign)))
+        if self._attachment:
+            self._attachment.update(seen.processes, self.poller.unit_is_anothers())
+            seen = seen._replace(service=self._attachment.service)
+        self.tracker.observe(seen)
 
     def read_settings(self) -> None:
         """One poll, and of the logs only the server's latest start."""

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from ollama_exporter.collect.locate import Locator
 from ollama_exporter.collect.target import Target
 from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.readings import ApiReading, Observation, ServerProcess, SourceState
 from ollama_exporter.sources.api import Api
 from ollama_exporter.sources.client import Client
+from ollama_exporter.sources.endpoint import DEFAULT_PORT
 from ollama_exporter.sources.gpu import Gpus
 from ollama_exporter.sources.memory import Memory
 from ollama_exporter.sources.processes import Processes
@@ -45,8 +47,11 @@ class Poller:
         self.api = Api(self.client)
         # This host's processes, memory and logs say nothing of a server elsewhere.
         self.is_local = target.procfs != Path("/proc") or target.endpoint.is_local()
-        self._processes = Processes(target.procfs, target.endpoint.port, target.unit)
         self._memory = Memory(target.procfs, target.cgroupfs, target.unit)
+        self.locator = Locator(target, self._memory.unit_is_running)
+        self._processes = Processes(
+            target.procfs, target.endpoint.port, target.unit, self.locator.announced_port
+        )
         self._gpus = Gpus(target.sysfs)
         self._catalog_changes = 0
         self._answered = True
@@ -83,14 +88,10 @@ class Poller:
                 del states["gpu"]
         return Observation(time.time(), began, api, processes, memory, gpus, tuple(states.values()))
 
-    def runs_outside_unit(self) -> bool:
-        """Whether the unit's journal is some other Ollama's, or that of one long gone."""
-        server = self._server
-        if not server or self._target.unit in server.cgroup.split("/"):
-            return False
-        # A unit can run Ollama in a container, and still get its output.
-        started_by_unit = server.contained and self._memory.unit_is_running()
-        return not started_by_unit and Path(self._target.procfs, str(server.pid)).exists()
+    def unit_is_anothers(self) -> bool:
+        """Whether a server that was not taken for ours runs in the unit, and ours may well be elsewhere."""
+        is_usual = self._target.unit_was_named or self._target.endpoint.port == DEFAULT_PORT
+        return not is_usual and self._processes.unit_has_another_server()
 
 
 def _weights(api: ApiReading | None) -> frozenset[str]:

@@ -18,7 +18,7 @@ from ollama_exporter.records.events.startup import ServerStarted
 from ollama_exporter.records.logs import AccessOnly, Decoded, LogBatch
 from ollama_exporter.records.period import format_time
 from ollama_exporter.records.readings import SourceState
-from ollama_exporter.sources.journal import Journal
+from ollama_exporter.sources.journal import Journal, Writer, system_matches
 from ollama_exporter.sources.saved import read_whole, unreadable
 from ollama_exporter.tracker import Tracker
 
@@ -123,7 +123,7 @@ def _start(path: Path, unit: str) -> float:
 def _batches(path: Path, unit: str, progress: Progress) -> Iterator[LogBatch]:
     try:
         if path.is_dir():
-            for batch in Journal(path, unit, ollama=True, kernel=True).read_whole():
+            for batch in Journal(path, Writer.of_unit(unit), system_matches(unit, kernel=True)).read_whole():
                 progress(path, 0, None)
                 yield batch
             return

@@ -72,6 +72,8 @@ class ServerProcess(NamedTuple):
     contained: bool  # in a network namespace other than ours
     environment: Mapping[str, str] | None  # Ollama's own variables, where they may be read
     guessed: bool = False  # neither its socket nor its runners show that it is the server we poll
+    certain: bool = True  # no other server on the host could as well be the one we poll
+    alone: bool = True  # the host has no other
 
 
 class RunnerProcess(NamedTuple):

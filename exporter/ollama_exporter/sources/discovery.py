@@ -1,7 +1,8 @@
 """Which of the host's processes are Ollama servers, and which of those is ours."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import pairwise
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -10,13 +11,14 @@ import psutil
 from ollama_exporter.sources import procfs
 
 _SERVE = ("serve", "start")
+_DOCKER_PROXY = "docker-proxy"  # one for each published port, which its command line names
 _STORED_WEIGHTS = re.compile(r"blobs/(?:sha256|\.ollama-split)-")
 # psutil raises the last two for a file that empties as its process ends.
 ENDED = (psutil.Error, OSError, IndexError, ValueError)
 
 
 class OllamaProcess(NamedTuple):
-    """A process whose name is one that Ollama's programs have."""
+    """A process whose name is one that Ollama's programs have, or one that publishes a container's port."""
 
     process: psutil.Process
     parent: int
@@ -56,7 +58,8 @@ class ProcessTable:
         for pid in present - self._others:
             try:
                 process = psutil.Process(pid)
-                if "llama" not in process.name():
+                name = process.name()
+                if "llama" not in name and name != _DOCKER_PROXY:
                     self._others.add(pid)
                     continue
                 with process.oneshot():
@@ -70,6 +73,19 @@ class ProcessTable:
     def is_server(self, pid: int) -> bool:
         return pid in self.found and self.found[pid].is_server
 
+    def servers(self) -> dict[int, OllamaProcess]:
+        """Between fork and exec, a runner has its server's command line."""
+        return {pid: p for pid, p in self.found.items() if p.is_server and not self.is_server(p.parent)}
+
+    def published(self, port: int) -> set[tuple[str, int]]:
+        """The address and port in a container to which Docker passes on a port of the host."""
+        flags = (dict(pairwise(process.command)) for process in self.found.values())
+        return {
+            (given.get("-container-ip", ""), int(given["-container-port"]))
+            for given in flags
+            if given.get("-host-port") == str(port) and given.get("-container-port", "").isdecimal()
+        }
+
     def runners_of(self, server: int) -> list[OllamaProcess]:
         return [child for child in self.found.values() if child.parent == server and child.is_runner]
 
@@ -77,7 +93,7 @@ class ProcessTable:
 class ServerMatch(NamedTuple):
     """Why a server may be the one at our address, strongest first."""
 
-    holds_socket: bool
+    holds_socket: bool  # or Docker publishes the port to it
     could_hold_socket: bool  # Other users' descriptors can't be read, but a socket's owner can.
     runs_the_models: bool
     in_the_unit: bool
@@ -88,32 +104,54 @@ class ServerMatch(NamedTuple):
         return not (self.holds_socket or self.could_hold_socket or self.runs_the_models)
 
 
+class Choice(NamedTuple):
+    server: OllamaProcess
+    match: ServerMatch
+    certain: bool  # No other server could as well be ours, so its log may be read as ours.
+
+
 def choose_server(
-    table: ProcessTable, root: str, port: int, unit: str, answering: bool, loaded: Collection[str]
-) -> tuple[OllamaProcess, ServerMatch] | None:
+    table: ProcessTable,
+    root: str,
+    port: int,
+    unit: str,
+    answering: bool,
+    loaded: Collection[str],
+    announced_port: Callable[[int], int | None],
+) -> Choice | None:
     """The server behind our address, and the evidence. `loaded` are the weights in /api/ps."""
     matches: dict[int, ServerMatch] = {}
-    for pid, server in table.found.items():
-        # Between fork and exec, a runner has its server's command line.
-        parent = table.found.get(server.parent)
-        if not server.is_server or (parent and parent.is_server):
-            continue
+    servers, published = table.servers(), table.published(port)
+    for pid, server in servers.items():
         directory = f"{root}/{pid}"
         contained = procfs.in_other_network(directory, root)
+        is_published = contained and any(procfs.serves(directory, *inside) for inside in published)
+        if contained and published and not is_published and len(servers) > 1:
+            continue
         listeners = [] if contained else list(procfs.listeners(directory, port))
         held = procfs.sockets(directory)
         runners = [runner.command for runner in table.runners_of(pid)]
         runs_the_models = _runs(runners, loaded)
         plausible = answering and (runs_the_models or not (runners and loaded))
+        could_hold = held is None and any(uid == server.uid for uid, _ in listeners)
+        # The servers of one user all could, but each has said where it listens.
+        announced = announced_port(pid) if could_hold and len(servers) > 1 else None
         matches[pid] = ServerMatch(
-            holds_socket=any(inode in (held or ()) for _, inode in listeners),
-            could_hold_socket=held is None and any(uid == server.uid for uid, _ in listeners),
+            holds_socket=is_published or announced == port or any(i in (held or ()) for _, i in listeners),
+            could_hold_socket=could_hold and announced in (None, port),
             runs_the_models=runs_the_models,
             in_the_unit=plausible and unit in procfs.memory_cgroup(directory).split("/"),
             contained=plausible and contained,
         )
-    best = _only_best(matches)
-    return None if best is None else (table.found[best], matches[best])
+    if (best := _only_best(matches)) is None:
+        return None
+    match, rivals = matches[best], [other for pid, other in matches.items() if pid != best]
+    if not match.is_a_guess:
+        certain = all(other[:3] != match[:3] for other in rivals)
+    else:  # as for Podman's usual -p 11434:11434, or behind a reverse proxy
+        same_port = any(procfs.listeners(f"{root}/{best}", port))
+        certain = len(servers) == 1 and (match.in_the_unit or same_port)
+    return Choice(servers[best], match, certain)
 
 
 def _runs(runners: Sequence[Sequence[str]], loaded: Collection[str]) -> bool:

@@ -57,6 +57,7 @@ class LogFile:
         self._rotated: _OpenFile | None = None
         self._changes: Changes | None = None
         self._next_is_backlog = True
+        self._is_stopped = False
         with contextlib.suppress(OSError):  # Following it fails the same way, and reports why.
             self._open()
 
@@ -66,7 +67,7 @@ class LogFile:
             if self._path.suffix == ".gz":
                 yield from self._read_archive()
             caught_up, missing_since = False, None
-            while True:
+            while not self._is_stopped:
                 # A writer that was not told of the rotation goes on writing to the old file.
                 for file in filter(None, (self._rotated, self._current)):
                     yield from file.drain()
@@ -87,6 +88,17 @@ class LogFile:
                     time.sleep(_GATHER)
         except OSError as error:
             raise unreadable(self._path, error) from None
+
+    def stop(self) -> None:
+        """From another thread: ends `follow` at its next look."""
+        self._is_stopped = True
+
+    def __del__(self) -> None:
+        """A removed container's log takes up its space for as long as it is open."""
+        for file in filter(None, (self._rotated, self._current)):
+            file.stream.close()
+        if self._changes:
+            self._changes.close()
 
     def _open(self) -> None:
         opened = _OpenFile(self._path, self._next_is_backlog)

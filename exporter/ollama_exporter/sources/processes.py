@@ -1,6 +1,6 @@
 """The server's process and its runners. Everything read here is open to an unprivileged user."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from types import MappingProxyType
 
@@ -24,13 +24,21 @@ _OWN_VARIABLES = (
 
 
 class Processes:
-    def __init__(self, procfs_root: Path, port: int, unit: str) -> None:
+    def __init__(
+        self,
+        procfs_root: Path,
+        port: int,
+        unit: str,
+        announced_port: Callable[[int], int | None] = lambda pid: None,
+    ) -> None:
+        """`announced_port` asks the log where the server with a PID listens."""
+        self._announced_port = announced_port
         psutil.PROCFS_PATH = self._root = str(procfs_root)
         self._port, self._unit = port, unit
         self._table = ProcessTable()
         self._server: OllamaProcess | None = None
         self._environment: Mapping[str, str] | None = None
-        self._proven = self._guessed = False
+        self._proven = self._guessed = self._certain = False
         self._runners: list[OllamaProcess] = []
         self._situation: Hashable = None
         self._polls_to_scan = 0
@@ -53,7 +61,7 @@ class Processes:
         """Whether any had ended."""
         before = (self._server, self._runners)
         if self._server and not _is_running(self._server.process):
-            self._server, self._proven = None, False
+            self._server, self._proven, self._certain = None, False, False
         self._runners = [runner for runner in self._runners if _is_running(runner.process)]
         return (self._server, self._runners) != before
 
@@ -64,19 +72,29 @@ class Processes:
         except (OSError, IndexError):  # psutil raises the second for a directory with no process
             raise SourceError(f"cannot list the processes in {self._root}", "check --path.procfs") from None
         found = self._table.found.values()
-        in_doubt = not self._proven and [process for process in found if process.is_server] != [self._server]
-        if in_doubt and (
-            chosen := choose_server(self._table, self._root, self._port, self._unit, answering, loaded)
-        ):
-            self._server, match = chosen
-            self._proven, self._guessed = match.holds_socket, match.is_a_guess
-            self._environment = _environment(self._server.process)
+        is_the_only_one = self._certain and list(self._table.servers().values()) == [self._server]
+        if not (self._proven or is_the_only_one):
+            self._choose(answering, loaded)
         known = [runner.process for runner in self._runners]
         self._runners = [
             p
             for p in found
             if p.is_runner and not self._is_anothers(p) and (p.process in known or self._is_ours(p))
         ]
+
+    def _choose(self, answering: bool, loaded: frozenset[str]) -> None:
+        chosen = choose_server(
+            self._table, self._root, self._port, self._unit, answering, loaded, self._announced_port
+        )
+        # What its models once showed still holds after they are unloaded.
+        if chosen and (chosen.certain or not self._certain):
+            self._server, match, self._certain = chosen
+            self._proven, self._guessed = match.holds_socket, match.is_a_guess
+            self._environment = _environment(self._server.process)
+
+    def unit_has_another_server(self) -> bool:
+        others = (server for server in self._table.servers().values() if server != self._server)
+        return any(self._unit in self._cgroup(server).split("/") for server in others)
 
     def _is_anothers(self, runner: OllamaProcess) -> bool:
         """The child of another server that is running, even of one that we took for ours."""
@@ -106,7 +124,16 @@ class Processes:
             return None
         contained = procfs.in_other_network(f"{self._root}/{process.pid}", self._root)
         return ServerProcess(
-            process.pid, server.uid, started, resident, cgroup, contained, self._environment, self._guessed
+            process.pid,
+            server.uid,
+            started,
+            resident,
+            cgroup,
+            contained,
+            self._environment,
+            self._guessed,
+            self._certain,
+            alone=len(self._table.servers()) == 1,
         )
 
     def _measure_runner(self, runner: OllamaProcess) -> RunnerProcess | None:

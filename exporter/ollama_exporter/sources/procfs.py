@@ -49,6 +49,16 @@ def listeners(process: str, port: int) -> Iterator[tuple[int, str]]:
                 yield int(row[7]), row[9]
 
 
+def serves(process: str, address: str, port: int) -> bool:
+    """Whether the process's network has this IPv4 address, and something there listens on the port."""
+    try:
+        routes = read(f"{process}/net/fib_trie")
+    except OSError:
+        return False
+    is_local = re.search(rf"-- {re.escape(address)}\n\s+/32 host LOCAL", routes)
+    return bool(is_local) and any(listeners(process, port))
+
+
 def sockets(process: str) -> set[str] | None:
     """The inodes of a process's sockets. None for another user's process."""
     try:
