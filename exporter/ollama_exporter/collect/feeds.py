@@ -102,9 +102,9 @@ class Feed:
         repeats.begin_again()
         self._decoder = Decoder(self._started, repeats)
 
-    def read_start(self, tracker: Tracker) -> None:
+    def read_start(self, tracker: Tracker, whole: bool = False) -> None:
         """Only what the server said of itself when it last started. Pipes and archives are read whole."""
-        if not self._starts:
+        if whole or not self._starts:
             self.run(tracker, backlog_only=True)
             if self._decoder.saw_text:
                 self._judge(tracker)  # A pipe that ends has said all that was wanted.

@@ -1,6 +1,7 @@
 """One look at a live server, for the commands that do not stay."""
 
 import time
+from collections.abc import Collection
 
 from ollama_exporter.collect.attachment import Attachment
 from ollama_exporter.collect.feeds import Feed, file_feeds, system_feeds
@@ -49,13 +50,14 @@ class Monitor:
             seen = seen._replace(service=self._attachment.service)
         self.tracker.observe(seen)
 
-    def read_settings(self) -> None:
-        """One poll, and of the logs only the server's latest start."""
+    def read_settings(self, models: Collection[str] = ()) -> None:
+        """One poll, and of the logs only the server's latest start, unless one of `models` is loaded."""
         self.poll()
+        with_loads = any(runner.name in models for runner in self.tracker.snapshot().loaded)
         for feed in self.feeds:
             if feed.sources[0] in OLLAMA_LOGS:
                 self.tracker.set_replaying(feed.name, True)
-                feed.read_start(self.tracker)
+                feed.read_start(self.tracker, whole=with_loads)
                 self.tracker.set_replaying(feed.name, False)
 
     def examine(self) -> None:
