@@ -75,7 +75,8 @@ class Machine(Host):
 
 
 @pytest.fixture
-def machine(tmp_path):
+def machine(tmp_path, monkeypatch):
+    monkeypatch.setattr("psutil.PROCFS_PATH", "/proc")  # restored afterwards
     with fake_ollama() as fake:
         yield Machine(tmp_path, fake)
 
