@@ -9,9 +9,12 @@ from ollama_exporter.grammar.table import as_filter
 # llama.cpp begins most lines with the name of a function.
 FUNCTION = r"(?:slot |srv |cmn |(?!oom_)[a-z]++_\w++: )"
 
+# Over half of all lines are items of a list. Those fit only rows that say so, or that go by the head.
+_ITEMS = "|".join(shape for shape in runner.SHAPES.shapes if shape.startswith("- ") or "(?<=" in shape)
+_OTHERS = "|".join(shape for shape in runner.SHAPES.shapes if not shape.startswith("- "))
 # The filter may stand behind a prefix, and sees a line before its end is stripped.
 _ROW = as_filter(
-    f"(?>{runner.HEAD.pattern})(?:{'|'.join(runner.SHAPES.shapes)})",
+    f"(?>{runner.HEAD.pattern})(?:(?=- )(?:{_ITEMS})|(?!- )(?:{_OTHERS}))",
     {"(?<=^": "(?<=", "$": r"[^\S\n]*(?m:$)"},
 )
 EVENTLESS = re.compile(rf"(?={FUNCTION}|\t\w)(?!{_ROW})")
