@@ -147,6 +147,17 @@ def test_a_log_out_of_reach_is_blind_and_has_its_remedy(machine, cgroup, stderr,
     assert cuts(snapshot) == 0
 
 
+def test_a_unit_that_sends_its_output_elsewhere_is_not_taken_for_quiet(machine, monkeypatch):
+    shutil.rmtree(machine.journal)
+    machine.cut({"_SYSTEMD_UNIT": "ollama.service", "_PID": 50}, when=time.time() - 60)
+    machine.serve(USUAL)
+    assert log_of(machine.examine()).problem is None  # It has only just started.
+    monkeypatch.setattr("ollama_exporter.collect.locate._STARTING", 0)
+    assert "--logs.file" in log_of(machine.examine()).remedy
+    machine.log({"_SYSTEMD_UNIT": "ollama.service", "_PID": 99}, [lines.access()])  # from `| tee`
+    assert log_of(machine.examine()).detail == "the journal of ollama.service"
+
+
 def test_dockers_file_is_found_wherever_it_keeps_its_data(machine, tmp_path):
     home = tmp_path / "containers" / FIRST
     home.mkdir(parents=True)

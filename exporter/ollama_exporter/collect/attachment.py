@@ -3,7 +3,7 @@
 import time
 
 from ollama_exporter.collect.feeds import OLLAMAS_LOG, Feed, file_feed, journal_feed
-from ollama_exporter.collect.locate import Locator, Place, own_unit
+from ollama_exporter.collect.locate import Locator, Place, is_starting, own_unit
 from ollama_exporter.collect.target import Target
 from ollama_exporter.records.errors import SourceError
 from ollama_exporter.records.logs import Foreign
@@ -47,7 +47,8 @@ class Attachment:
         except SourceError as error:
             self._detach(error)
         else:
-            self._located = server.pid, server.started
+            if not (place == self._locator.usual and is_starting(server)):
+                self._located = server.pid, server.started
             if place != self._place:
                 self._attach(place, server)
         if not self._target.unit_was_named:

@@ -1,6 +1,7 @@
 """Where a server's log is, from its process. No engine's socket and no systemd call is needed."""
 
 import re
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ _ENGINES = {Manager.DOCKER: "Docker", Manager.PODMAN: "Podman"}
 _SESSION = re.compile(r"/user@(\d+)\.service/|/user-(\d+)\.slice/")
 _INNERMOST_UNIT = re.compile(r".*/(?!user@)([^/]+\.service)(?:/|$)")
 _LISTENING = re.compile(r'msg="Listening on \S{1,99}:(\d{1,5}) \(version')
+_STARTING = 30.0  # seconds
 _TO_A_FILE = "start it as `ollama serve >> FILE 2>&1`"
 
 
@@ -35,7 +37,8 @@ class Place(NamedTuple):
 class Locator:
     def __init__(self, target: Target, unit_is_running: Callable[[], bool]) -> None:
         self._target, self._unit_is_running = target, unit_is_running
-        self.usual = Place(Writer.of_unit(target.unit))
+        self._usual_writer = Writer.of_unit(target.unit)
+        self.usual = Place(self._usual_writer)
 
     def is_this_hosts_journal(self) -> bool:
         """A directory with nothing from this boot is a copy, of which no process here can tell."""
@@ -69,9 +72,11 @@ class Locator:
         if files := outputs.files(directory):
             return Place(files=files)
         try:
-            return self._of_container(server, directory) or self._of_unit(server, directory, is_in_unit)
+            return self._of_container(server, directory) or self._of_unit(server, directory)
         except SourceError:
-            if is_in_unit or (may_be_its_container and server.alone):
+            if is_in_unit and is_starting(server):
+                return self.usual
+            if may_be_its_container and server.alone and self._has_written(self._usual_writer, server):
                 return self.usual
             raise
 
@@ -118,14 +123,10 @@ class Locator:
             else remedy,
         )
 
-    def _of_unit(self, server: ServerProcess, directory: str, is_in_unit: bool) -> Place:
-        if is_in_unit:
-            return self.usual
+    def _of_unit(self, server: ServerProcess, directory: str) -> Place:
         if unit := _innermost_unit(server.cgroup):
             writer = Writer.of_unit(unit, _user_of(server.cgroup))
-            # A server that cron or a supervisor started is in that one's unit, but logs elsewhere.
-            proof = () if "ollama" in unit else (f"_PID={server.pid}",)
-            if self._last(*writer.terms, "_TRANSPORT=stdout", *proof):
+            if self._has_written(writer, server):
                 return Place(writer)
         if stream := outputs.stream(directory):
             raise SourceError(f"Ollama writes its log to {stream}", _TO_A_FILE)
@@ -134,9 +135,23 @@ class Locator:
             "give that file with --logs.file, and let this user read it",
         )
 
+    def _has_written(self, writer: Writer, server: ServerProcess) -> bool:
+        """A unit may send its output to a file, or belong to cron or a supervisor that started Ollama."""
+        output = (*writer.terms, "_TRANSPORT=stdout")
+        if self._last(*output, f"_PID={server.pid}"):
+            return True
+        # Through a pipe or a container's client. Each poll adds an access line, so a live log is recent.
+        latest = self._last(*output) if "ollama" in writer.name else {}
+        return int(latest.get("__REALTIME_TIMESTAMP", 0)) / 1e6 >= server.started
+
     def _last(self, *terms: str) -> Record:
         directory = self._target.journal_directory
         return journal.last(directory, terms) if journal.exists(directory) else {}
+
+
+def is_starting(server: ServerProcess) -> bool:
+    """Its first lines may not have reached the journal."""
+    return time.time() - server.started < _STARTING
 
 
 def own_unit(server: ServerProcess, place: Place | None) -> str | None:
