@@ -285,6 +285,15 @@ def test_settings_come_from_the_latest_start_in_a_file(ask, tmp_path):
     assert_has_the_latest_settings(ask("--json", f"--logs.file={tmp_path / 'old.gz'}"))
 
 
+def test_a_loaded_models_log_overrides_the_rules(ask, fake, tmp_path):
+    fake.load(LLAMA, 4096)
+    *loading, ready = lines.load(LLAMA, 4096)
+    loading = [line for line in loading if "KV" not in line and "kv_cache" not in line]
+    load = [*loading, "llama_kv_cache:        CPU KV buffer size =   768.00 MiB", ready]
+    plan = ask("--json", "--context=8192", log_flag(tmp_path, start() + lines.text(load)))
+    assert (plan["exact"], plan["rows"][0]["kv_cache_bytes"]) == (False, 1536 * MIB)
+
+
 def test_settings_come_from_a_pipe(fake):
     result = run("plan", LLAMA, "--json", "--logs.file=-", f"--ollama.url={fake.url}", *BLIND, input=LATEST)
     assert_has_the_latest_settings(json.loads(result.stdout))

@@ -20,6 +20,7 @@ from ollama_exporter.collect import glance
 from ollama_exporter.collect.glance import Show
 from ollama_exporter.collect.target import Target
 from ollama_exporter.records.errors import UserError
+from ollama_exporter.records.names import canonical
 from ollama_exporter.records.period import Period
 from ollama_exporter.records.readings import Installed, ModelInfo
 from ollama_exporter.records.snapshot import Snapshot
@@ -45,7 +46,7 @@ def read_installed(monitor: "Monitor", name: str) -> Inputs:
 
 def read_all(words: Sequence[str], arguments: argparse.Namespace, target: Target) -> list[Inputs]:
     given = Given(arguments.memory, tuple(arguments.gpu), arguments.ollama_version, target.reserve)
-    machine, show = _look(target, given)
+    machine, show = _look(target, given, words)
     use_registry = bool(arguments.registry or arguments.registry_url)
     origins = {word: origin_of(word, machine.snapshot.installed, use_registry) for word in words}
     # What is here comes first, so that a mistake in it is known before any registry is asked.
@@ -78,11 +79,12 @@ def read_traffic(target: Target, since: float | None) -> tuple[Snapshot, list[st
     return tracker.snapshot(with_history=True), problems
 
 
-def _look(target: Target, given: Given) -> tuple[Machine, Show]:
+def _look(target: Target, given: Given, words: Sequence[str]) -> tuple[Machine, Show]:
     listening = glance.is_listening(target)
     if _on_linux() and (listening or target.log_files or target.journal_directory):
         monitor = monitor_for(target)
-        monitor.read_settings()
+        # A load's log overrides the rules.
+        monitor.read_settings({canonical(word) for word in words})
         return describe(monitor.tracker.snapshot(), given), monitor.poller.api.info
 
     def refuse(model: Installed) -> ModelInfo:
