@@ -68,13 +68,11 @@ class Logs:
             lines + decoded.lines, too_long + decoded.too_long, failed + decoded.failed, cut + decoded.cut
         )
 
-    def show_ollama(self, seen: Observation | None) -> bool:
-        # A poll reports on the journal only to say that Ollama's log is not in it.
-        elsewhere = seen and any(state.source == "journal" for state in seen.states)
-        return not elsewhere and self._has_read(*OLLAMA_LOGS)
+    def show_ollama(self) -> bool:
+        return self._has_read(*OLLAMA_LOGS)
 
-    def show_access(self, seen: Observation | None) -> bool:
-        return self.show_ollama(seen) or any(isinstance(state, AccessOnly) for state in self._states.values())
+    def show_access(self) -> bool:
+        return self.show_ollama() or any(isinstance(state, AccessOnly) for state in self._states.values())
 
     def show_kills(self) -> bool:
         return self._has_read("kernel", "journal")

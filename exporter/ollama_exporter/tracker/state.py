@@ -112,9 +112,7 @@ class State:
         """Brings the last poll and the log together."""
         if not self.seen:
             return
-        self.listing.observe(
-            self.seen, bool(self.logs.replaying), self.logs.show_ollama(self.seen), self.latest
-        )
+        self.listing.observe(self.seen, bool(self.logs.replaying), self.logs.show_ollama(), self.latest)
         self.counts.add_late_fills()
         if self.proxied.is_on:
             server = self.describe_server()
@@ -147,7 +145,7 @@ class State:
         logs_requests = server.version and versions.parse_version(server.version) >= versions.LLAMA_SERVER
         return (
             bool(logs_requests)
-            and self.logs.show_ollama(self.seen)
+            and self.logs.show_ollama()
             and self.silence.is_silent(any(model.remote for model in installed))
         )
 
@@ -157,11 +155,11 @@ class State:
 
     def logs_chat_cuts(self, server: Server) -> bool:
         if server.settings:
-            return server.settings.debug and self.logs.show_ollama(self.seen)
+            return server.settings.debug and self.logs.show_ollama()
         return ChatCut in self.requests.seen
 
     def visible(self, server: Server) -> Visible:
-        seen, log = self.requests.seen, self.logs.show_ollama(self.seen)
+        seen, log = self.requests.seen, self.logs.show_ollama()
         debug, version = (
             log and bool(server.settings and server.settings.debug),
             versions.parse_version(server.version),
@@ -175,7 +173,7 @@ class State:
         older = InputTooLong in seen or (log and _LOGS_CUT_EMBEDDINGS <= version < versions.LLAMA_SERVER)
         return Visible(
             log=log,
-            access=self.logs.show_access(self.seen),
+            access=self.logs.show_access(),
             kills=self.logs.show_kills() or bool(self.kills.history),
             chat_cuts=self.logs_chat_cuts(server) or self.proxied.can_render,
             inferred_chat_cuts=tasks and compares and not self.logs_chat_cuts(server),
