@@ -464,3 +464,19 @@ def test_a_windows_user_is_not_named():
 def test_a_server_that_ends_without_a_word(how, is_error):
     ended = f"Jan 02 17:39:14 box systemd[1]: ollama.service: Main process exited, code={how}"
     assert names(saved(lines.start(), ended)) == ({ERRORS} if is_error else set())
+
+
+@pytest.mark.parametrize(
+    ("unit", "is_ollamas"),
+    [
+        ("snap.ollama.listener.service", True),
+        ("ollama@gpu1.service", True),
+        ("nginx.service", False),
+        ("prometheus-ollama-exporter.service", False),
+    ],
+)
+def test_systemds_notices_count_for_ollamas_unit_alone(unit, is_ollamas):
+    notices = (f"Stopping {unit} - A service...", f"{unit}: Main process exited, code=dumped, status=11/SEGV")
+    rig = saved(lines.start(), [f"Jan 02 17:39:14 box systemd[1]: {notice}" for notice in notices])
+    assert names(rig) == ({ERRORS} if is_ollamas else set())
+    assert len(rig.tracker.snapshot(with_history=True).history.server_changes) == 1 + is_ollamas

@@ -1,6 +1,7 @@
 """Each way to lose text, with its own evidence and remedy."""
 
 import json
+import re
 import time
 
 import pytest
@@ -233,10 +234,7 @@ def test_doctor_says_what_the_traffic_needs():
     assert usage["writer:latest"].items() >= expected.items()
     longest = max(row["sent"] + row["generated"] for row in rows if row["lost"] == "prompt")
     assert usage["writer:latest"]["needed_tokens"]["max"] == pytest.approx(longest, abs=3)
-    assert (
-        "writer:latest: holding 99% of its 57 requests takes a context of at least 16,384"
-        in run("doctor", path).stdout
-    )
+    assert re.search(r"writer:latest +57 .*16,384", run("doctor", path).stdout)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import re
 
 from ollama_exporter.grammar.table import Table
 from ollama_exporter.records.events import Event
-from ollama_exporter.records.events.failures import ErrorLogged, ServerStopping
+from ollama_exporter.records.events.failures import ServerAborted, ServerStopping
 from ollama_exporter.records.events.kills import (
     GroupDoomed,
     Killer,
@@ -66,9 +66,10 @@ _SHAPES = Table(
         rf"{_UNIT}: systemd-oomd killed ": lambda unit: UnitKilled(unit, Killer.OOMD, by_systemd=True),
         rf"{_UNIT}: Failed with result 'oom-kill'": UnitFailed,
         # A server that fails in any other way says why itself, or the kernel does.
-        r"ollama\.service: Main process exited, code=\w{1,9}, status=(\d{1,2}/(?:SEGV|ABRT|BUS|ILL|FPE|SYS)"
-        r"|2\d\d/[A-Z_]{1,30})$": lambda status: ErrorLogged(f"the server ended with status {status}"),
-        r"Stopping (?:ollama\.service|Ollama Service)": ServerStopping,
+        rf"{_UNIT}: Main process exited, code=\w{{1,9}}, status=(\d{{1,2}}/(?:SEGV|ABRT|BUS|ILL|FPE|SYS)"
+        r"|2\d\d/[A-Z_]{1,30})$": ServerAborted,
+        r"Stopping ([\w@.:\\-]{1,247}\.service)": ServerStopping,
+        r"Stopping (?:Ollama Service|Service for snap application ollama\.)": lambda: ServerStopping(None),
         r"(?:Killed|Marked) (/\S{1,1000}) (?:for killing )?due to (?:memory|swap)": lambda cgroup: UnitKilled(
             cgroup, Killer.OOMD, by_systemd=False
         ),

@@ -1,25 +1,36 @@
 """Crashes, errors that have no rule, and requests that fail, as one part of a snapshot."""
 
-from ollama_exporter.records.events.failures import ErrorLogged, FailureEvent, RunnerStack, ServerStopping
+from ollama_exporter.records.events.failures import (
+    ErrorLogged,
+    FailureEvent,
+    RunnerStack,
+    ServerAborted,
+    ServerStopping,
+)
 from ollama_exporter.records.failures import Failures
 from ollama_exporter.tracker.answers import Answers
 from ollama_exporter.tracker.bounded import frozen
 from ollama_exporter.tracker.crashes import Crashes
 from ollama_exporter.tracker.runners import Runners
+from ollama_exporter.tracker.victims import Victims
 from ollama_exporter.tracker.when import When
 
 
 class FailureLog:
-    def __init__(self, crashes: Crashes, runners: Runners) -> None:
-        self._crashes, self._runners = crashes, runners
+    def __init__(self, crashes: Crashes, runners: Runners, victims: Victims) -> None:
+        self._crashes, self._runners, self._victims = crashes, runners, victims
         self.answers = Answers()
 
     def apply(self, event: FailureEvent, at: When) -> None:
         match event:
             case ErrorLogged(text):
                 self._crashes.errors.add(text, at)
-            case ServerStopping():
-                self._crashes.server_is_stopping()
+            case ServerAborted(unit, status):
+                if self._victims.holds_ollama(unit):
+                    self._crashes.errors.add(f"the server ended with status {status}", at)
+            case ServerStopping(unit):
+                if not unit or self._victims.holds_ollama(unit):
+                    self._crashes.server_is_stopping()
             case RunnerStack():
                 if incident := self._crashes.incident:
                     incident.blame_panic_on_runner()

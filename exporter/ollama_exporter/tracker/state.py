@@ -70,7 +70,7 @@ class State:
         self.victims = Victims(unit, saved_log)
         self.kills = Kills(self.tallies, self.runners, self.victims, remembered, saved_log)
         self.crashes = Crashes(self.tallies, self.runners, self.requests, self.kills, remembered)
-        self.failures = FailureLog(self.crashes, self.runners)
+        self.failures = FailureLog(self.crashes, self.runners, self.victims)
         self.uptime = Uptime(self.victims, period, remembered)
         self.listing = Listing(self.tallies, self.runners)
         self.seen: Observation | None = None

@@ -28,7 +28,8 @@ class Uptime:
     def apply(self, event: Event, at: When) -> None:
         if not (state := _STATES.get(type(event))) or not at.listed:
             return
-        if isinstance(event, UnitFailed) and not self._victims.holds_ollama(event.unit):
+        unit = event.unit if isinstance(event, UnitFailed | ServerStopping) else None
+        if unit and not self._victims.holds_ollama(unit):
             return
         version = event.version if isinstance(event, ServerStarted) else None
         self.history.append(ServerChange(at.time, state, version))

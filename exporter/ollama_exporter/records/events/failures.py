@@ -61,5 +61,14 @@ class ErrorLogged(NamedTuple):
 class ServerStopping(NamedTuple):
     """systemd signals the runners along with the server."""
 
+    unit: str | None  # None where systemd gives only the description of Ollama's unit
 
-FailureEvent = ErrorPrinted | RunnerStack | RunnerLost | ErrorLogged | ServerStopping
+
+class ServerAborted(NamedTuple):
+    """systemd saw it die of a fault, or could not start it."""
+
+    unit: str
+    status: str
+
+
+FailureEvent = ErrorPrinted | RunnerStack | RunnerLost | ErrorLogged | ServerStopping | ServerAborted
