@@ -235,3 +235,63 @@ def test_no_more_context_for_a_model_that_swapped_just_before_ollama_went_down()
     rig.poll(up=False, runners=[], later=5)
     [cut] = rig.findings("OllamaPromptTruncated")
     assert cut.fix == "To hold it, send less, free memory or change model."
+
+
+def after_requests(world, tokens):
+    rig, context = world.rig(), world.context(A)
+    rig.log(lines.load(A, context, device="CUDA0"), named(A), lines.prompt(context, tokens), lines.access())
+    return rig.tracker.snapshot(with_history=True)
+
+
+def test_a_spill_is_not_cured_by_cutting_the_traffic():
+    need, world = LessMemory(A, 32768, on_gpu=True), with_spare(-2500, {A: 32768})
+    assert made(prescribe(after_requests(world, 9000), [need])) == {("modelfile", A, "num_ctx"): 12288}
+    prescription = prescribe(after_requests(world, 28000), [need])
+    assert not prescription.actions
+    advice = prescription.changes[need].advice
+    assert "need 31,744, which does not fit on the GPU, by 2.3 GiB" in advice
+    assert "that does is 12,288, and would cut them" in advice
+
+
+def test_a_context_that_has_to_go_below_the_traffic_says_so():
+    need = GpuHeadroom(A, 32768)
+    prescription = prescribe(after_requests(with_spare(-2500, {A: 32768}), 28000), [need])
+    assert made(prescription) == {("modelfile", A, "num_ctx"): 12288}
+    assert "will cut its longest requests. They need 31,744" in prescription.changes[need].advice
+    assert prescription.notes == ("The traffic of a:latest needs 31,744, so 12,288 will cut some of it.",)
+
+
+def test_a_small_context_is_not_halved_for_memory_that_ran_out_in_a_request():
+    assert not prescribed(with_spare(500, {A: 4096}), GpuHeadroom(A, 4096))
+
+
+def test_a_load_that_was_refused_at_an_unknown_context_lowers_none():
+    error = "model requires more system memory (64.0 GiB) than is available (20.9 GiB)"
+    refused = lines.go("NewLlamaServer failed", f'model=/blobs/{lines.blob("a")} error="{error}"')
+    [finding], prescription = of(saved(lines.start("0.9.6", **{CONTEXT: 8192}), refused))
+    assert not prescription.actions
+    assert "ollama-exporter plan" in finding.fix
+
+
+def test_one_huge_prompt_does_not_raise_a_context_that_nothing_bounds_without_limit():
+    prescription = of(saved(lines.start(), lines.cut(4096, 600_000))).prescription
+    assert made(prescription) == {("server", None, CONTEXT): 65536}
+    assert "needs 667,648, but nothing shows" in prescription.notes[0]
+
+
+def test_the_servers_context_is_not_raised_past_what_its_models_were_trained_for():
+    found = prescribed(World({A: None, B: None}), MoreContext(None, 600_000, 4096))
+    assert found == {("server", None, CONTEXT): 131072}
+
+
+def test_slots_that_were_not_seen_are_not_set_to_what_could_be_fewer():
+    [finding], prescription = of(saved([lines.access(code=503, took="1ms")] * 5))
+    assert not prescription.actions
+    assert SLOTS in finding.fix
+
+
+def test_text_of_unknown_length_is_not_promised_to_be_held():
+    known, unknown = MoreContext(A, 5000, 4096), MoreContext(A, 4096, 4096)
+    changes = prescribe(World({A: None}).snapshot(), [known, unknown]).changes
+    assert "8,192 would hold it" in changes[known].outcome
+    assert "8,192 may hold it" in changes[unknown].outcome

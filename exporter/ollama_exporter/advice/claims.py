@@ -28,6 +28,7 @@ SizeNeed = MoreContext | LessContext | MoreBatch | LessMemory | GpuHeadroom | On
 
 _NEAR = 4  # A model's own context may be this many times what a client needs, and still be offered to it.
 _USEFUL = 4096  # Where the traffic is unknown, other savings are tried before a context goes below this.
+_ON_TRUST = 65536  # Where nothing bounds a context, one long prompt does not raise it further than this.
 
 
 @dataclass(eq=False)
@@ -43,6 +44,8 @@ class Claim:
     want: int = 0  # leaves it room to grow
     own: int = 0  # What the model gives without num_ctx. Clients join it if it fits, so nothing is lowered.
     below: float = math.inf  # This and larger ones have ended badly.
+    traffic: int = 0  # holds the requests that `now` has held, where memory ran short; 0 if none was seen
+    floor: int = 0  # Going below it would do more harm than the shortage does.
     strained: bool = False  # Memory ran short, so `now` has to fit too.
     disproved: bool = False  # `now` failed, whatever its price says.
     proven: int = 0  # Ollama itself fell back to this context, and the model loaded.
@@ -64,6 +67,12 @@ class Claim:
     def trained(self) -> int | None:
         return None if self.shared or not self.models else self.models[0].trained
 
+    def ceiling(self, priced: bool) -> float:
+        """Ollama clamps a context to the trained length, so only that and a price bound what it takes."""
+        if self.trained or (priced and not self.shared):
+            return math.inf
+        return max([_ON_TRUST, 2 * self.now, *(model.trained or 0 for model in self.models if priced)])
+
 
 def gather(snapshot: Snapshot, models: Sequence[Served], needs: Iterable[SizeNeed]) -> list[Claim]:
     """A need that names neither a model nor a context may end up in no claim."""
@@ -71,6 +80,8 @@ def gather(snapshot: Snapshot, models: Sequence[Served], needs: Iterable[SizeNee
     strangers: dict[tuple[str | None, int], Claim] = {}
     default = snapshot.server.default_context
     shared = Claim([], default.tokens if default else 0, shared=True)
+    # A load that was refused before it logged its context may have been asked for any.
+    needs = [need for need in needs if not isinstance(need, LessMemory) or need.context]
     subjects = {need: _subjects(snapshot, models, need) for need in needs}
     # One model gets one context, so all its needs go to the same place.
     apart = {
@@ -235,13 +246,26 @@ def _weigh(snapshot: Snapshot, claim: Claim) -> None:
                 )
                 wants.append(claim.now if chosen and context >= claim.below else context)
     claim.want = max(wants, default=claim.now)
-    if claim.strained and not claim.least:
-        claim.least = min(_traffic(snapshot, claim) or min(claim.now // 2, _USEFUL), claim.now)
+    if claim.strained:
+        claim.traffic = min(max(_traffic(snapshot, claim), claim.least), claim.now)
+        claim.floor = _floor(claim)
+        claim.least = max(claim.least, claim.traffic, claim.floor) or min(claim.now // 2, _USEFUL)
     if not claim.shared and not claim.batched and claim.models and not claim.strained:
         model = claim.models[0]
         own = max((own or 0 for name, own in model.names.items() if model.has_loaded(name)), default=0)
         near = claim.now < claim.want and own <= _NEAR * claim.want and Place.CLIENT in claim.choosers
         claim.own = own if claim.unites or near else 0
+
+
+def _floor(claim: Claim) -> int:
+    shortages = [need for need in claim.needs if isinstance(need, LessMemory | GpuHeadroom)]
+    # So small a context is not what filled the GPU in a request.
+    if claim.now <= _USEFUL and all(isinstance(need, GpuHeadroom) for need in shortages):
+        return claim.now
+    # A model that spills is slow, but loses no text.
+    runs = bool(claim.models) and not any(load.failure for model in claim.models for load in model.loads[-1:])
+    spills = all(isinstance(need, LessMemory) and need.on_gpu for need in shortages)
+    return claim.traffic if runs and spills and not claim.proven else 0
 
 
 def _note_batch(claim: Claim) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from ollama_exporter.advice import variables
 from ollama_exporter.advice.claims import Claim, SizeNeed, holding, step
 from ollama_exporter.advice.commands import Commands, request_options
-from ollama_exporter.advice.settle import Ledger, Settlement
+from ollama_exporter.advice.settle import Ledger, Settlement, largest_below_floor
 from ollama_exporter.advice.wording import joined, subject
 from ollama_exporter.records.prescription import (
     GpuHeadroom,
@@ -19,6 +19,8 @@ from ollama_exporter.records.prescription import (
 )
 from ollama_exporter.records.snapshot import Snapshot
 from ollama_exporter.records.units import format_bytes, plural
+
+_KEEP = "As it is, it is slower but loses no text. Free GPU memory, or use a smaller model or quantisation."
 
 
 class Explanation:
@@ -50,6 +52,7 @@ class Explanation:
         match need:
             case LessMemory() | GpuHeadroom():
                 sentences = [*self._on_shortage(need, bool(sentences)), *sentences]
+                sentences += self._on_cutting()
                 if isinstance(need, LessMemory) and need.under_limit:
                     sentences.append(f"Or raise {Commands.of(self._snapshot).dialect.limit}.")
                 if isinstance(need, GpuHeadroom):
@@ -75,28 +78,33 @@ class Explanation:
         if claim.trained and need.tokens >= claim.trained:
             return f" The model was trained for only {claim.trained:,}."
         least = holding(need.tokens, claim.trained)[0]
+        # Where the log shows only that the limit was reached, the text may be of any length.
+        limit = need.context if isinstance(need, MoreContext) else need.batch
+        would = "may" if need.tokens == limit else "would"
         if size < least:
-            return f" {least:,} would hold it, but {self._obstacle(least)}."
+            return f" {least:,} {would} hold it, but {self._obstacle(least)}."
         if not self.settings:
             return f" Its {self._what} is now {size:,}, which holds it."
         cost = self._cost(size)
         if cost is None:
-            return f" {size:,} would hold it."
+            return f" {size:,} {would} hold it."
         costs = f"costs {format_bytes(cost)} more" if cost >= 0 else f"frees {format_bytes(-cost)}"
         if not self._ledger.is_priced(claim):
-            return f" {size:,} would hold it and {costs}."
+            return f" {size:,} {would} hold it and {costs}."
         if cost < 0:
-            return f" {size:,} would hold it and fits."
+            return f" {size:,} {would} hold it and fits."
         if any(model.overflows for model in claim.models):
-            return f" {size:,} would hold it, {costs} and fits in RAM, where part of the model already is."
+            return f" {size:,} {would} hold it, {costs} and fits in RAM, where part of the model already is."
         tuned = " with the server's new settings" * any(self._tuning())
-        return f" {size:,} would hold it, {costs} and fits{tuned}."
+        return f" {size:,} {would} hold it, {costs} and fits{tuned}."
 
     def notes(self) -> Iterator[str]:
         claim = self._claim
         name = "the server" if claim.shared else subject(claim.identity)
         if claim not in self._settled.hopeless and self._size < claim.least and not claim.strained:
             yield f"The traffic of {name} needs {claim.least:,}, but {self._obstacle(claim.least)}."
+        if self._size < claim.traffic:
+            yield f"The traffic of {name} needs {claim.traffic:,}, so {self._size:,} will cut some of it."
         if self._size in (claim.now, claim.proven):
             return
         if not self._ledger.is_priced(claim):
@@ -117,6 +125,8 @@ class Explanation:
     def _obstacle(self, size: int) -> str:
         claim, (tuning, sizes, hopeless) = self._claim, self._settled
         short = -(self._ledger.spare({**sizes, claim: size}, tuning, hopeless) or 0)
+        if short <= 0 and size < claim.below and size > claim.ceiling(self._ledger.is_priced(claim)):
+            return "nothing shows that so much would work"
         if short <= 0:
             return f"memory ran short at {min(claim.below, max(claim.now, size)):,.0f}"
         obstacle = f"it does not fit{' on the GPU' * self._on_gpu}, by {format_bytes(short)}"
@@ -190,6 +200,10 @@ class Explanation:
                 yield f"{size:,} is the largest context that fits."
         elif changes:
             return
+        elif claim.floor == claim.now and isinstance(need, GpuHeadroom):
+            yield "A smaller context would free little. Send smaller images, or lower num_batch."
+        elif claim.floor == claim.now and claim.disproved:
+            yield f"Its requests need all of {size:,}. {_KEEP}"
         elif not claim.strained:
             yield f"Its context is now {size:,}. Check that no client still sends num_ctx {need.context}."
         elif model and memory == "memory" and model.runner.gpu_ratio == 1:
@@ -200,7 +214,25 @@ class Explanation:
                 " Load it again, and keep that from running beside it."
             )
 
+    def _on_cutting(self) -> Iterator[str]:
+        if self._size < (needed := self._claim.traffic):
+            short = -(self._spare_at(needed) or 0)
+            lacking = f", which is {format_bytes(short)} more than fits" * (short > 0)
+            yield f"This will cut its longest requests. They need {needed:,}{lacking}."
+
+    def _spare_at(self, size: int) -> int | None:
+        tuning, sizes, hopeless = self._settled
+        others = [other for other in hopeless if other is not self._claim]
+        return self._ledger.spare({**sizes, self._claim: size}, tuning, others)
+
     def _hopeless(self) -> str:
+        claim = self._claim
+        short = -(self._spare_at(claim.floor) or 0) if claim.floor and claim.floor == claim.traffic else 0
+        if short > 0 and (largest := largest_below_floor(self._ledger, self._settled, claim)):
+            return (
+                f"Its requests need {claim.floor:,}, which does not fit on the GPU, by {format_bytes(short)}."
+                f" The largest context that does is {largest:,}, and would cut them. {_KEEP}"
+            )
         model = max(
             (each for each in self._claim.models if each.setup),
             key=lambda each: (each.setup and each.setup.weights) or 0,

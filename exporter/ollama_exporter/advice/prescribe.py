@@ -181,6 +181,10 @@ def _more_slots(snapshot: Snapshot, ledger: Ledger, settled: Settlement) -> tupl
         return settled, Change(
             "Send fewer at once, or add a server. Ollama gives these models only one slot."
         )
+    if not snapshot.server.settings and not ledger.models:
+        # Any number could be fewer than it has.
+        advice = f"Send fewer at once, or raise {variables.SLOTS}, whose value was not seen."
+        return settled, Change(f"{advice} Each slot takes a whole context's cache.")
     known = ledger.spare(settled.sizes, more, settled.hopeless) is not None
     advice = "Send fewer at once, or add slots. Each takes a whole context's cache, "
     advice += "and there is room for that." if known else "and it is not known whether that fits."

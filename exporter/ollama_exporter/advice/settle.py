@@ -33,7 +33,9 @@ class Tuning(NamedTuple):
 class Settlement(NamedTuple):
     tuning: Tuning
     sizes: Sizes
-    hopeless: tuple[Claim, ...]  # They are short of memory at any context, and so are left as they are.
+    hopeless: tuple[
+        Claim, ...
+    ]  # They are short of memory at any context allowed, and so are left as they are.
 
 
 class Ledger:
@@ -232,7 +234,16 @@ def _largest(ledger: Ledger, so_far: Settlement, claim: Claim, choices: Sequence
     return choices[fitting - 1] if fitting else so_far.sizes[claim]
 
 
+def largest_below_floor(ledger: Ledger, settled: Settlement, claim: Claim) -> int:
+    """The largest context that would fit if its requests could be cut, or 0."""
+    others = tuple(other for other in settled.hopeless if other is not claim)
+    lowered = Settlement(settled.tuning, {**settled.sizes, claim: 0}, others)
+    return _largest(ledger, lowered, claim, range(_SMALLEST, claim.floor, _SMALLEST))
+
+
 def _smallest(claim: Claim) -> int:
+    if claim.floor:
+        return claim.floor
     if claim.strained or (claim.unites and claim.now >= claim.below):
         return int(min(_SMALLEST, claim.want, _rounded(claim.now // 4), claim.below // 2)) or claim.now
     return min(claim.now, claim.want)
@@ -244,7 +255,7 @@ def _rounded(context: int) -> int:
 
 def _choices(ledger: Ledger, claim: Claim, tuning: Tuning, most: int) -> list[int]:
     """In ascending order."""
-    limit = claim.below - 1
+    limit = min(claim.below - 1, claim.ceiling(ledger.is_priced(claim)))
     lighter = (ledger.cost(claim.models, {}, tuning) or 0) < 0
     # With no price that explains the failure, only a large step down is likely to be enough.
     explained = (
