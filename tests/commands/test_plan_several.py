@@ -197,3 +197,17 @@ def test_alternatives_fit_in_80_columns(files):
 def test_mistakes(files, words, message):
     with pytest.raises(UserError, match=message):
         plan(*(files[word.lower()] if word in "AB" else word for word in words))
+
+
+def test_the_most_loaded_is_named_although_memory_evicts_first(files):
+    output = plan_text(*(files[name] for name in "abcd"), "--gpu=12GiB", "--context=32k")
+    assert "Ollama keeps at most 3 models loaded" in output
+
+
+def test_a_spill_that_ram_cannot_take_is_pointed_out(files):
+    small, large = (
+        plan_text(files["a"], "--gpu=6GiB", f"--memory={ram}", "--context=128k", F16)
+        for ram in ("4GiB", "64GiB")
+    )
+    assert "of RAM, and there is 3 GiB" in small
+    assert "That rest needs" not in large

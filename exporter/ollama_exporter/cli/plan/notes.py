@@ -206,9 +206,15 @@ def _on_gpu(plan: Plan, main: Column) -> Iterator[str]:
     if row.gpu_share is not None and row.gpu_share < 1:
         share = math.floor(100 * row.gpu_share)
         yield f"At {context}, about {share}% of the model would be on the GPU, and the rest on the CPU."
+        if (
+            room.host is not None
+            and not room.shared
+            and (needed := row.total - max(room.size, 0)) > room.host
+        ):
+            yield f"That rest needs {format_bytes(needed)} of RAM, and there is {format_bytes(room.host)}."
     elif room.on_gpu and room.host is not None:
-        needed, left = format_bytes(row.total if room.shared else row.host), format_bytes(room.host)
-        yield f"At {context} the GPU has room, but the runner needs {needed} of RAM and has {left}."
+        in_ram, left = format_bytes(row.total if room.shared else row.host), format_bytes(room.host)
+        yield f"At {context} the GPU has room, but the runner needs {in_ram} of RAM and has {left}."
 
 
 def _on_checkpoints(plan: Plan, main: Column) -> Iterator[str]:

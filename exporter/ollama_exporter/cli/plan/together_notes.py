@@ -83,7 +83,9 @@ def notes(answer: Together) -> list[str]:
         others = joined([f"{each.name} ({format_bytes(each.size)})" for each in answer.limits.others])
         alone = " On their own they would fit." * (not answer.fits and answer.fits_without_others)
         found.append(f"The room is what is left beside {others}, loaded now.{alone}")
-    if not answer.limits and len(answer.members) > (most := most_loaded(answer.machine)):
+    evictions = answer.outcome.evictions if answer.outcome else ()
+    said = any(each.cause is Cause.COUNT for each in evictions)
+    if not said and len(answer.members) > (most := most_loaded(answer.machine)):
         found.append(f"Ollama keeps at most {most} models loaded, unless OLLAMA_MAX_LOADED_MODELS is raised.")
     if (cap := prompt_cache_cap(answer)) is not None:
         found.append(
