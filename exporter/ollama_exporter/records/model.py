@@ -32,6 +32,7 @@ class Graph:
     heads: int
     activations: int  # elements alive for each token at the widest point of a layer
     vocabulary: int
+    image_scores: int = 0  # attention scores of a vision tower on its largest image
 
 
 @dataclass(frozen=True, slots=True)
