@@ -156,3 +156,27 @@ def test_the_largest_fit_fits_and_the_next_step_does_not(name, version, room):
     assert not largest or price(model, largest, room).fits
     if largest + 1024 <= MODELS[name].trained_context:
         assert not price(model, largest + 1024, room).fits
+
+
+@pytest.mark.parametrize(
+    ("version", "flash_attention", "extra"),
+    [((0, 12, 10), True, GIB), ((0, 24, 0), False, GIB), ((0, 24, 0), True, 0), (THINNING, None, 0)],
+)
+def test_ollamas_engine_reserves_a_vision_towers_scores(version, flash_attention, extra):
+    def on_gpu(**tower):
+        model = read_model(
+            metadata(
+                "gemma3",
+                block_count=34,
+                attention__head_count=8,
+                attention__head_count_kv=4,
+                **sizes,
+                **tower,
+            )
+        )
+        return price(setup(model, version, flash_attention=flash_attention), 4096).gpu
+
+    sizes = {"embedding_length": 2560, "attention__key_length": 256, "attention__value_length": 256}
+    sizes |= {"attention__sliding_window": 1024}
+    tower = {"vision__image_size": 896, "vision__patch_size": 14, "vision__attention__head_count": 16}
+    assert on_gpu(**tower) - on_gpu() == extra

@@ -10,13 +10,23 @@ from ollama_exporter.sizing.settings import UNQUANTISED
 _F16, _F32 = 2, 4
 PROCESS = {Engine.OLLAMA: 96 * MIB, Engine.LLAMA_CPP: 96 * MIB, Engine.LLAMA_SERVER: 64 * MIB}
 _MASK = _F32 + _F16  # built as f32, then converted
+_VISION_FLASH_ATTENTION = (0, 13, 2)
 
 
 def working_bytes(setup: Setup, applied: Applied) -> int:
     """The compute buffers. A draft has its own, and a cache."""
     model, compute = setup.model, compute_bytes(setup.model, applied)
     draft_cell = setup.draft_cell or (model.layers.draft_width * _F16 if applied.draft else 0)
-    return compute + (compute + cells(model, applied)[0] * draft_cell if draft_cell else 0)
+    draft = compute + cells(model, applied)[0] * draft_cell if draft_cell else 0
+    return compute + draft + _vision_bytes(setup, applied)
+
+
+def _vision_bytes(setup: Setup, applied: Applied) -> int:
+    """Ollama's engine reserves for the largest image. llama-server's tower uses the GPU's reserve."""
+    flash_attention = applied.flash_attention and setup.version >= _VISION_FLASH_ATTENTION
+    if applied.engine is not Engine.OLLAMA or flash_attention:
+        return 0
+    return setup.model.graph.image_scores * _F32
 
 
 def compute_bytes(model: Model, applied: Applied) -> int:

@@ -9,6 +9,7 @@ from ollama_exporter.sizing.layers import read_layers
 from ollama_exporter.sizing.metadata import ArrayWithheld, Metadata, Unsizable, whole
 from ollama_exporter.sizing.tensors import has_unlisted_draft, host_tables, listed_vocabulary, tensor_sizes
 
+_QWEN_PIXELS = 28 * 28 * 1280
 _SMALLEST_VOCABULARY = 30_000
 _TOKENS_PER_WIDTH = 32  # Llama 3.1 8B has 31, LFM2 32 and Mistral Small 26
 
@@ -85,7 +86,24 @@ def _graph(meta: Metadata, rules: Rules, vocabulary: int) -> Graph:
         experts * max(3 * expert_width, 2 * width),
         8 * meta.hint("ssm.inner_size"),
     )
-    return Graph(width, heads, 3 * width + widest, vocabulary or _vocabulary(meta, rules, width))
+    vocabulary = vocabulary or _vocabulary(meta, rules, width)
+    return Graph(width, heads, 3 * width + widest, vocabulary, _image_scores(meta))
+
+
+def _image_scores(meta: Metadata) -> int:
+    """Each patch attends to every other. These are the towers whose size Ollama itself worked out."""
+    match meta.architecture:
+        case "gemma3" | "mistral3":
+            pixels = meta.hint("vision.image_size") ** 2
+        case "mllama":
+            pixels = meta.hint("vision.image_size") ** 2 * meta.hint("vision.max_num_tiles")
+        case "qwen25vl":
+            pixels = meta.hint("vision.max_pixels") or _QWEN_PIXELS
+        case _:
+            return 0
+    patch = meta.hint("vision.patch_size")
+    patches = patch and pixels // (patch * patch)
+    return patches * patches * meta.hint("vision.attention.head_count")
 
 
 def _vocabulary(meta: Metadata, rules: Rules, width: int) -> int:
