@@ -1,5 +1,6 @@
 """Log throughput against mtail, from a file and from the journal, and a start behind a long backlog."""
 
+import shutil
 import time
 from importlib.util import find_spec
 from statistics import median
@@ -17,6 +18,8 @@ from tests.support.programs import free_port, running
 COPIES, ROUNDS = 20, 3
 BACKLOG = 1_000_000
 MODEL = "llama3.1:8b"
+# The replay loads a model every few milliseconds, and after each the exporter would search for its process.
+LOG_ONLY = "--no-collector.processes"
 # Each reader must arrive at the same totals.
 COUNTS = ("api_requests_total", "prompt_truncations_total", "generated_tokens_total")
 
@@ -61,19 +64,20 @@ def _mtail(home, form):
 def _from_file(home, fake, form, totals):
     file = home / "server.log"
     file.write_text("")
-    with exporter(home, "--ollama.url", fake.url, "--logs.file", file) as daemon:
+    with exporter(home, "--ollama.url", fake.url, LOG_ONLY, "--logs.file", file) as daemon:
         text = form(traffic.replay(COPIES))
         return _cpu(daemon, lambda: lines.append(file, text[:-1]), totals)
 
 
 def _from_journal(home, fake, form, totals):
     directory = home / "journal"
-    directory.mkdir(exist_ok=True)
-    with exporter(home, "--ollama.url", fake.url, "--logs.journal-directory", directory) as daemon:
+    directory.mkdir()
+    with exporter(home, "--ollama.url", fake.url, LOG_ONLY, "--logs.journal-directory", directory) as daemon:
         log = form(traffic.replay(COPIES)).splitlines()
-        written = journal.write(home / "written", journal.entries(log, traffic.JOURNAL_FIELDS))
-        seconds = _cpu(daemon, lambda: written.rename(directory / written.name), totals)
-    (directory / written.name).unlink()
+        written = journal.write(home / "written", journal.entries(log, traffic.JOURNAL_FIELDS)).parent
+        files = sorted(written.iterdir(), key=lambda file: file.stat().st_mtime)  # A full one is rotated.
+        seconds = _cpu(daemon, lambda: [file.rename(directory / file.name) for file in files], totals)
+    shutil.rmtree(directory)
     return seconds
 
 
