@@ -1,6 +1,7 @@
 """What ten times the work costs."""
 
 import contextlib
+import itertools
 import subprocess
 import time
 
@@ -12,6 +13,7 @@ from tests.support.ollama import real_ollama
 
 POLLS, INTERVAL = 60, 0.1
 SECONDS, ROUNDS = 3, 4
+_NUMBERS_A_TASK = 9  # A runner takes one for the task, and one for each of the recorded reply's tokens.
 
 
 def _cost_of_a_poll(daemon):
@@ -65,14 +67,23 @@ def _requests(home, rate):
     recorded = lines.recording("0.32.5-two-models").splitlines()
     first = next(n for n, line in enumerate(recorded) if "done request: POST /tokenize" in line)
     last = next(n for n, line in enumerate(recorded) if n > first and "all slots are idle" in line)
-    log, tenth = home / "requests.log", lines.text(recorded[first : last + 1] * (rate // 10))[:-1]
+    log, tasks = home / "requests.log", itertools.count(step=_NUMBERS_A_TASK)
+
+    def request():
+        """With the next task number, and dated now, since older lines would not be counted."""
+        task = f"| task {next(tasks)} |"
+        return [
+            lines.access("/api/generate") if line.startswith("[GIN]") else line.replace("| task 0 |", task)
+            for line in recorded[first : last + 1]
+        ]
+
     log.write_text("")
     with fake_ollama() as fake:
         fake.load("a:latest", 256)
         with exporter(home, "--ollama.url", fake.url, "--logs.file", log) as daemon:
             before = cpu_seconds(daemon.process.pid)
             for _ in range(10 * SECONDS):
-                lines.append(log, tenth)
+                lines.append(log, *(request() for _ in range(rate // 10)))
                 time.sleep(0.1)
             time.sleep(1)
             used = cpu_seconds(daemon.process.pid) - before
