@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ollama_exporter.tracker.counts import RequestCounts
+from ollama_exporter.tracker.requests.counts import RequestCounts
 from tests.requests.recordings import log, truth
 from tests.support import lines
 from tests.support.lines import go

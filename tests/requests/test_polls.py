@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from ollama_exporter.tracker import counts
+from ollama_exporter.tracker.requests import counts
 from tests.support import lines
 from tests.support.exporter import exporter
 from tests.support.rig import Rig, runner

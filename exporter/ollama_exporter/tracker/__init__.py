@@ -10,8 +10,8 @@ from ollama_exporter.records.logs import Decoded
 from ollama_exporter.records.period import ALL_TIME, Period
 from ollama_exporter.records.readings import Observation, SourceState
 from ollama_exporter.records.snapshot import Snapshot
-from ollama_exporter.tracker.kills import NOTICE_WAIT
-from ollama_exporter.tracker.pricing import with_prices
+from ollama_exporter.tracker.failures.kills import NOTICE_WAIT
+from ollama_exporter.tracker.pricing.live import with_prices
 from ollama_exporter.tracker.proxied import ProxiedRequest, ProxyLabels
 from ollama_exporter.tracker.proxy_requests import ProxyClient
 from ollama_exporter.tracker.snapshot import copy_state

@@ -29,7 +29,7 @@ from ollama_exporter.tracker.bounded import frozen
 from ollama_exporter.tracker.buckets import Buckets
 from ollama_exporter.tracker.proxy_requests import Passed, ProxyRequests
 from ollama_exporter.tracker.proxy_requests import ProxyClient as ProxyClient
-from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.runners.runner import RunnerState
 from ollama_exporter.tracker.tallies import Tallies
 
 FIRST_TOKEN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ollama_exporter.records.events.requests import Answered
 from ollama_exporter.records.names import UNKNOWN
-from ollama_exporter.tracker.activity import Doubt
+from ollama_exporter.tracker.requests.activity import Doubt
 
 _REMEMBERED = 1024
 _LOG_DELAY = 2.5  # seconds after a request's end in which its lines are read

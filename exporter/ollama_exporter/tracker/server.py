@@ -20,7 +20,7 @@ from ollama_exporter.records.snapshot import Server
 from ollama_exporter.sizing.fit import DEFAULT_PROMPT_CACHE
 from ollama_exporter.sizing.settings import default_context
 from ollama_exporter.tracker.bounded import frozen
-from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.runners.runner import RunnerState
 from ollama_exporter.tracker.when import When
 
 _GPU_MISSED_FOR = 7 * 86400  # seconds after which a GPU that has gone is taken to have been removed

@@ -13,8 +13,8 @@ from ollama_exporter.records.settings import Engine
 from ollama_exporter.records.snapshot import Server, Snapshot, Visible
 from ollama_exporter.records.thresholds import STUCK_AFTER
 from ollama_exporter.tracker.bounded import frozen
-from ollama_exporter.tracker.runner import RunnerState
-from ollama_exporter.tracker.silence import SILENT
+from ollama_exporter.tracker.requests.silence import SILENT
+from ollama_exporter.tracker.runners.runner import RunnerState
 from ollama_exporter.tracker.state import State
 
 _MAX_NAMES = 64

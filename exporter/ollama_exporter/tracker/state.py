@@ -30,22 +30,22 @@ from ollama_exporter.records.period import Period
 from ollama_exporter.records.readings import Observation
 from ollama_exporter.records.snapshot import Server, Visible
 from ollama_exporter.tracker.access import AccessLog
-from ollama_exporter.tracker.activity import Activity
-from ollama_exporter.tracker.counts import RequestCounts
-from ollama_exporter.tracker.crashes import Crashes
-from ollama_exporter.tracker.failures import FailureLog
-from ollama_exporter.tracker.kills import Kills
-from ollama_exporter.tracker.listing import Listing
-from ollama_exporter.tracker.loads import Loads
+from ollama_exporter.tracker.failures.crashes import Crashes
+from ollama_exporter.tracker.failures.kills import Kills
+from ollama_exporter.tracker.failures.summary import FailureLog
+from ollama_exporter.tracker.failures.victims import Victims
 from ollama_exporter.tracker.logs import Logs
 from ollama_exporter.tracker.proxied import Proxied
-from ollama_exporter.tracker.requests import Requests
-from ollama_exporter.tracker.runners import Runners
+from ollama_exporter.tracker.requests.activity import Activity
+from ollama_exporter.tracker.requests.counts import RequestCounts
+from ollama_exporter.tracker.requests.silence import Silence
+from ollama_exporter.tracker.requests.tasks import Requests
+from ollama_exporter.tracker.runners.known import Runners
+from ollama_exporter.tracker.runners.listing import Listing
+from ollama_exporter.tracker.runners.loads import Loads
 from ollama_exporter.tracker.server import ServerLog
-from ollama_exporter.tracker.silence import Silence
 from ollama_exporter.tracker.tallies import Tallies
 from ollama_exporter.tracker.uptime import Uptime
-from ollama_exporter.tracker.victims import Victims
 from ollama_exporter.tracker.when import When
 
 _EARLIER_SERVERS = 64

@@ -6,7 +6,7 @@ from ollama_exporter.records.history import History
 from ollama_exporter.records.names import UNKNOWN
 from ollama_exporter.records.snapshot import ModelTally
 from ollama_exporter.tracker.bounded import frozen
-from ollama_exporter.tracker.runner import RunnerState, WeightsAndContext
+from ollama_exporter.tracker.runners.runner import RunnerState, WeightsAndContext
 from ollama_exporter.tracker.tally import Tally
 
 MAX_REMOVED = 64  # models that are no longer installed, but keep their counters

@@ -9,7 +9,7 @@ from ollama_exporter.records.events.startup import ServerStarted
 from ollama_exporter.records.history import ServerChange, ServerState
 from ollama_exporter.records.period import Period
 from ollama_exporter.records.readings import Observation
-from ollama_exporter.tracker.victims import Victims
+from ollama_exporter.tracker.failures.victims import Victims
 from ollama_exporter.tracker.when import When
 
 _STATES: dict[type, ServerState] = {

@@ -23,7 +23,7 @@ from ollama_exporter.sizing.scheduler import (
     given_back,
     load_together,
 )
-from ollama_exporter.tracker.room import room_for
+from ollama_exporter.tracker.pricing.room import room_for
 
 _OTHER_TYPE = "q8_0"
 _VRAM_STEP = GIB // 10

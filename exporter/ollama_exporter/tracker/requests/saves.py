@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ollama_exporter.records.events.requests import PromptSaved
 from ollama_exporter.records.units import KIB
-from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.runners.runner import RunnerState
 
 _CELL_OVERHEAD = 32  # bytes for each token that a saved prompt has beside its cache
 

@@ -13,7 +13,7 @@ from ollama_exporter.records.thresholds import SPILL
 from ollama_exporter.sizing.fit import reserve_for
 from ollama_exporter.sizing.price import in_room, largest_fit, price_as
 from ollama_exporter.sizing.runners import setup_from_log
-from ollama_exporter.tracker.room import logged_room
+from ollama_exporter.tracker.pricing.room import logged_room
 
 _LONGEST_CONTEXT = 262_144  # that is searched where the log lacks the trained length
 _MOST_PRICED = 200

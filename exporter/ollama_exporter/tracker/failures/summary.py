@@ -8,11 +8,11 @@ from ollama_exporter.records.events.failures import (
     ServerStopping,
 )
 from ollama_exporter.records.failures import Failures
-from ollama_exporter.tracker.answers import Answers
 from ollama_exporter.tracker.bounded import frozen
-from ollama_exporter.tracker.crashes import Crashes
-from ollama_exporter.tracker.runners import Runners
-from ollama_exporter.tracker.victims import Victims
+from ollama_exporter.tracker.failures.answers import Answers
+from ollama_exporter.tracker.failures.crashes import Crashes
+from ollama_exporter.tracker.failures.victims import Victims
+from ollama_exporter.tracker.runners.known import Runners
 from ollama_exporter.tracker.when import When
 
 

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from ollama_exporter.records.events.failures import ErrorPrinted, Noticed, Panic, Reason, RunnerLost
-from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.runners.runner import RunnerState
 from ollama_exporter.tracker.when import When
 
 QUIET = 6.0  # seconds without a line that end one. Ollama can wait 5 for GPU memory before it reloads.

@@ -10,7 +10,7 @@ from ollama_exporter.records.runner import Failure, Runner
 from ollama_exporter.records.snapshot import Count
 from ollama_exporter.tracker.bounded import remember
 from ollama_exporter.tracker.buckets import LOAD_SECONDS, Buckets
-from ollama_exporter.tracker.runner import RunnerState, WeightsAndContext
+from ollama_exporter.tracker.runners.runner import RunnerState, WeightsAndContext
 from ollama_exporter.tracker.tallies import Tallies
 from ollama_exporter.tracker.when import When
 

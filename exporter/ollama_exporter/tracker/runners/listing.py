@@ -4,9 +4,9 @@ from ollama_exporter.records import versions
 from ollama_exporter.records.readings import ApiReading, ModelInfo, Observation, PsRow, RunnerProcess
 from ollama_exporter.records.runner import RunnerFacts
 from ollama_exporter.records.settings import Engine
-from ollama_exporter.tracker.matching import Match, command_facts, match_processes, names_by_weights
-from ollama_exporter.tracker.runner import RunnerState, WeightsAndContext
-from ollama_exporter.tracker.runners import Runners
+from ollama_exporter.tracker.runners.known import Runners
+from ollama_exporter.tracker.runners.matching import Match, command_facts, match_processes, names_by_weights
+from ollama_exporter.tracker.runners.runner import RunnerState, WeightsAndContext
 from ollama_exporter.tracker.tallies import Tallies
 from ollama_exporter.tracker.when import When
 

@@ -9,7 +9,7 @@ from ollama_exporter.grammar.command import parse_command
 from ollama_exporter.records.names import split_manifest
 from ollama_exporter.records.readings import ApiReading, PsRow, RunnerProcess
 from ollama_exporter.records.runner import RunnerFacts
-from ollama_exporter.tracker.runners import Runners
+from ollama_exporter.tracker.runners.known import Runners
 
 
 class Match(NamedTuple):

@@ -12,8 +12,8 @@ from ollama_exporter.sizing.fit import reserve_for
 from ollama_exporter.sizing.price import in_room, largest_fit, price_as, setup_for
 from ollama_exporter.sizing.runners import agrees, applied_to, setup_of
 from ollama_exporter.sizing.settings import configured_context
-from ollama_exporter.tracker.log_pricing import with_logged_prices
-from ollama_exporter.tracker.room import room_for
+from ollama_exporter.tracker.pricing.room import room_for
+from ollama_exporter.tracker.pricing.saved import with_logged_prices
 
 
 def with_prices(snapshot: Snapshot, reserve: int | None = None) -> Snapshot:

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from ollama_exporter.records.events.requests import PromptBegan, PromptSaved, RunnerAsked, Task
-from ollama_exporter.tracker.contexts import has_slot
-from ollama_exporter.tracker.runner import RunnerState
-from ollama_exporter.tracker.runners import MAX_RESIDENT, Runners
-from ollama_exporter.tracker.saves import explains, has_even_cache, has_saved, saver_among
-from ollama_exporter.tracker.trail import GAP, IMPOSSIBLE, POSSIBLE, Trail
+from ollama_exporter.tracker.requests.contexts import has_slot
+from ollama_exporter.tracker.requests.saves import explains, has_even_cache, has_saved, saver_among
+from ollama_exporter.tracker.requests.trail import GAP, IMPOSSIBLE, POSSIBLE, Trail
+from ollama_exporter.tracker.runners.known import MAX_RESIDENT, Runners
+from ollama_exporter.tracker.runners.runner import RunnerState
 
 _MAX_UNKNOWN = 32
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ollama_exporter.records.readings import Observation
-from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.runners.runner import RunnerState
 
 _BUSY = 0.025  # CPU seconds between two polls
 _FOREVER = (2**63 - 1) / 1e9  # what a negative keep-alive adds to the time

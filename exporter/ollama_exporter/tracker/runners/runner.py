@@ -8,7 +8,7 @@ from ollama_exporter.records.readings import ModelInfo, PsRow, RunnerProcess
 from ollama_exporter.records.runner import HOST, Failure, LoadTrouble, Runner, RunnerFacts
 from ollama_exporter.records.settings import Engine
 from ollama_exporter.records.units import GIB
-from ollama_exporter.tracker.placement import Placement
+from ollama_exporter.tracker.runners.placement import Placement
 
 _SLACK = 1.3  # between the host memory that a runner logs and what it holds
 _UNLOGGED = GIB  # libraries and compute buffers

@@ -11,12 +11,12 @@ from ollama_exporter.records.events.failures import ErrorPrinted, Noticed, Reaso
 from ollama_exporter.records.failures import Crash
 from ollama_exporter.records.names import UNKNOWN
 from ollama_exporter.records.runner import Failure, LoadTrouble, RunnerFacts
-from ollama_exporter.tracker.errors import Errors
-from ollama_exporter.tracker.incident import QUIET, Incident
-from ollama_exporter.tracker.kills import Kills, KillState
-from ollama_exporter.tracker.requests import Requests
-from ollama_exporter.tracker.runner import RunnerState
-from ollama_exporter.tracker.runners import Runners
+from ollama_exporter.tracker.failures.errors import Errors
+from ollama_exporter.tracker.failures.incident import QUIET, Incident
+from ollama_exporter.tracker.failures.kills import Kills, KillState
+from ollama_exporter.tracker.requests.tasks import Requests
+from ollama_exporter.tracker.runners.known import Runners
+from ollama_exporter.tracker.runners.runner import RunnerState
 from ollama_exporter.tracker.tallies import Tallies
 from ollama_exporter.tracker.when import When
 

@@ -19,11 +19,11 @@ from ollama_exporter.records.events.kills import (
 )
 from ollama_exporter.records.history import Kill
 from ollama_exporter.records.names import UNKNOWN
-from ollama_exporter.tracker.runner import RunnerState
-from ollama_exporter.tracker.runners import Runners
+from ollama_exporter.tracker.failures.task_table import Place, TaskTable
+from ollama_exporter.tracker.failures.victims import Verdict, Victims
+from ollama_exporter.tracker.runners.known import Runners
+from ollama_exporter.tracker.runners.runner import RunnerState
 from ollama_exporter.tracker.tallies import Tallies
-from ollama_exporter.tracker.task_table import Place, TaskTable
-from ollama_exporter.tracker.victims import Verdict, Victims
 from ollama_exporter.tracker.when import When
 
 NOTICE_WAIT = 2.0  # seconds that systemd's notice waits for the kernel's report, which says more

@@ -33,15 +33,15 @@ from ollama_exporter.records.events.requests import (
 from ollama_exporter.records.request import Loss, Request
 from ollama_exporter.records.settings import Engine
 from ollama_exporter.tracker.bounded import remember
-from ollama_exporter.tracker.chats import Comparisons
-from ollama_exporter.tracker.contexts import has_slot, has_total
-from ollama_exporter.tracker.counts import RequestCounts
-from ollama_exporter.tracker.cuts import Cuts
-from ollama_exporter.tracker.embeddings import Embeddings
-from ollama_exporter.tracker.runner import RunnerState
-from ollama_exporter.tracker.runners import Runners
-from ollama_exporter.tracker.trail import OpenRequest, Trail
-from ollama_exporter.tracker.trails import Trails
+from ollama_exporter.tracker.requests.chats import Comparisons
+from ollama_exporter.tracker.requests.contexts import has_slot, has_total
+from ollama_exporter.tracker.requests.counts import RequestCounts
+from ollama_exporter.tracker.requests.cuts import Cuts
+from ollama_exporter.tracker.requests.embeddings import Embeddings
+from ollama_exporter.tracker.requests.trail import OpenRequest, Trail
+from ollama_exporter.tracker.requests.trails import Trails
+from ollama_exporter.tracker.runners.known import Runners
+from ollama_exporter.tracker.runners.runner import RunnerState
 from ollama_exporter.tracker.when import When
 
 _MAX_OPEN = 256

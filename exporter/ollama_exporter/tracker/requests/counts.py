@@ -11,14 +11,14 @@ from ollama_exporter.records.request import Loss, Request
 from ollama_exporter.records.settings import Engine
 from ollama_exporter.records.snapshot import Count, Cut
 from ollama_exporter.sizing.fit import needed_context
-from ollama_exporter.tracker.activity import Doubt
-from ollama_exporter.tracker.clients import Clients, lasted
 from ollama_exporter.tracker.proxied import Proxied
-from ollama_exporter.tracker.runner import RunnerState
-from ollama_exporter.tracker.runners import Runners
+from ollama_exporter.tracker.requests.activity import Doubt
+from ollama_exporter.tracker.requests.clients import Clients, lasted
+from ollama_exporter.tracker.requests.trail import OpenRequest
+from ollama_exporter.tracker.runners.known import Runners
+from ollama_exporter.tracker.runners.runner import RunnerState
 from ollama_exporter.tracker.tallies import Tallies
 from ollama_exporter.tracker.tally import Tally
-from ollama_exporter.tracker.trail import OpenRequest
 from ollama_exporter.tracker.when import When
 
 _LOG_DELAY = 2.5  # seconds by which a line without a time of its own may be older than it seems

@@ -4,9 +4,9 @@ import math
 from collections import deque
 
 from ollama_exporter.records.request import Loss, Request
-from ollama_exporter.tracker.counts import RequestCounts
-from ollama_exporter.tracker.trail import OpenRequest
-from ollama_exporter.tracker.trails import Trails
+from ollama_exporter.tracker.requests.counts import RequestCounts
+from ollama_exporter.tracker.requests.trail import OpenRequest
+from ollama_exporter.tracker.requests.trails import Trails
 from ollama_exporter.tracker.when import When
 
 _MAX_WAITING = 256

@@ -14,9 +14,9 @@ from typing import Any
 
 from ollama_exporter.records.events.requests import Checkpoint, PromptCacheState, PromptSaved, Task
 from ollama_exporter.records.request import Loss, Request
-from ollama_exporter.tracker.activity import Doubt
-from ollama_exporter.tracker.chats import Chats
-from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.requests.activity import Doubt
+from ollama_exporter.tracker.requests.chats import Chats
+from ollama_exporter.tracker.runners.runner import RunnerState
 from ollama_exporter.tracker.when import When
 
 Counting = Callable[[RunnerState | None], None]

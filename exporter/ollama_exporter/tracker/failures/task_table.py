@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ollama_exporter.records.events.kills import Holder, ProcessKilled, TaskListed
 from ollama_exporter.records.units import KIB
-from ollama_exporter.tracker.victims import has_ollamas_name
+from ollama_exporter.tracker.failures.victims import has_ollamas_name
 
 _MAX_OLLAMAS = 256
 _USUAL_PAGE = 4 * KIB

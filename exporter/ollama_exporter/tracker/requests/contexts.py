@@ -3,7 +3,7 @@
 from ollama_exporter.records.events.requests import PromptCut
 from ollama_exporter.records.settings import Engine
 from ollama_exporter.sizing.cache import PADDING, round_up
-from ollama_exporter.tracker.runner import RunnerState
+from ollama_exporter.tracker.runners.runner import RunnerState
 
 
 def has_slot(runner: RunnerState, cells: int | None) -> bool:

@@ -25,9 +25,9 @@ from ollama_exporter.records.events.placement import (
     WindowCells,
 )
 from ollama_exporter.records.runner import Failure, LoadTrouble, Runner, RunnerFacts
-from ollama_exporter.tracker.placement import Placement
-from ollama_exporter.tracker.runner import RunnerState
-from ollama_exporter.tracker.runners import Runners
+from ollama_exporter.tracker.runners.known import Runners
+from ollama_exporter.tracker.runners.placement import Placement
+from ollama_exporter.tracker.runners.runner import RunnerState
 from ollama_exporter.tracker.when import When
 
 _NOTHING = RunnerFacts()

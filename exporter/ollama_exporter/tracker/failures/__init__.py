@@ -1,0 +1,1 @@
+"""Crashes, kills, errors that have no rule, and requests that fail."""

@@ -1,0 +1,1 @@
+"""Adds room and prices to a snapshot, outside the tracker's lock."""
