@@ -9,7 +9,9 @@ import pytest
 
 from ollama_exporter.collect.monitor import Monitor
 from ollama_exporter.collect.target import Target
+from ollama_exporter.records.errors import SourceError
 from ollama_exporter.sources.endpoint import parse_endpoint
+from ollama_exporter.sources.logfile import ROTATION_GRACE
 from tests.support import journal, lines
 from tests.support.exporter import exporter, run
 from tests.support.fake_ollama import fake_ollama
@@ -158,13 +160,59 @@ def test_a_unit_that_sends_its_output_elsewhere_is_not_taken_for_quiet(machine, 
     assert log_of(machine.examine()).detail == "the journal of ollama.service"
 
 
-def test_dockers_file_is_found_wherever_it_keeps_its_data(machine, tmp_path):
-    home = tmp_path / "containers" / FIRST
+def test_a_unit_that_discards_standard_error_is_blind_despite_its_access_lines(machine):
+    (machine.serve("/system.slice/ollama-b.service") / "fd/2").symlink_to("/dev/null")
+    machine.log({"_SYSTEMD_UNIT": "ollama-b.service", "_PID": SERVER}, [lines.access()])
+    snapshot = machine.examine()
+    assert not snapshot.visible.log
+    assert "StandardError=journal in ollama-b.service" in log_of(snapshot).remedy
+
+
+@pytest.mark.parametrize(
+    ("unit", "stderr", "remedy"),
+    [
+        ("gnome-terminal-server.service", "/dev/pts/999", ">> FILE"),
+        ("cron.service", "pipe:[5]", ">> FILE"),
+        ("ollama-b.service", "pipe:[5]", "join the group"),
+        ("llm.service", "socket:[5]", "join the group"),
+    ],
+)
+def test_the_journal_is_asked_for_only_where_it_has_the_log(machine, monkeypatch, unit, stderr, remedy):
+    def closed(*_):
+        raise SourceError("closed", "join the group")
+
+    monkeypatch.setattr("ollama_exporter.collect.locate.Locator._has_written", closed)
+    (machine.serve(f"/system.slice/{unit}") / "fd/2").symlink_to(stderr)
+    assert remedy in log_of(machine.examine()).remedy
+
+
+def test_a_found_file_is_still_read_when_its_name_is_gone(machine, tmp_path):
+    log = tmp_path / "server.log"
+    lines.append(log, lines.cut(4096, 9000))
+    (machine.serve(f"{SESSION}/app.slice/terminal.scope") / "fd/2").symlink_to(log)
+    flags = (f"--path.procfs={machine.root}", f"--logs.journal-directory={machine.journal}")
+    with exporter(tmp_path, f"--ollama.url={machine.fake.url}", *flags) as daemon:
+        daemon.wait_for("exporter_source_up", 1, source="file")
+        log = log.rename(tmp_path / "server.log.1")
+        time.sleep(ROTATION_GRACE + 0.5)
+        lines.append(log, lines.cut(4096, 9001))
+        daemon.wait_for("prompt_truncations_total", 1)
+        assert "source=file" not in daemon.log.read_text()
+
+
+@pytest.mark.parametrize("volume", [None, "/", "/@data"])
+def test_dockers_file_is_found_wherever_it_keeps_its_data(machine, tmp_path, volume):
+    home = tmp_path / "data disk" / "containers" / FIRST
     home.mkdir(parents=True)
     record = {"log": lines.cut(4096, 9000) + "\n", "stream": "stderr"}
     (home / f"{FIRST}-json.log").write_text(json.dumps(record) + "\n")
     directory = machine.serve(f"/system.slice/docker-{FIRST}.scope", address="172.17.0.2")
-    (directory / "mountinfo").write_text(f"1 2 8:1 {home}/hostname /etc/hostname rw - ext4 /dev/sda1 rw\n")
+    disk = rf"{tmp_path}/data\040disk"
+    source = f"{(volume or disk).rstrip('/')}/containers/{FIRST}/hostname"
+    (directory / "mountinfo").write_text(f"1 2 8:1 {source} /etc/hostname rw - ext4 /dev/sda1 rw\n")
+    if volume:
+        (machine.root / "self").mkdir(exist_ok=True)
+        (machine.root / "self/mountinfo").write_text(f"1 2 8:1 {volume} {disk} rw - ext4 /dev/sda1 rw\n")
     snapshot = machine.examine()
     assert (log_of(snapshot).detail, cuts(snapshot)) == (f"{home}/{FIRST}-json.log", 1)
 

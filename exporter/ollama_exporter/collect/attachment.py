@@ -62,7 +62,7 @@ class Attachment:
         if place.writer and journal.exists(directory):
             self.feeds = [journal_feed(self._target, place.writer)]
         else:
-            self.feeds = [file_feed(path) for path in place.files]
+            self.feeds = [file_feed(path, is_held=True) for path in place.files]
         for feed in self.feeds:
             feed.found_late(self._started, since, str(place) if feed is self.feeds[0] else None)
             self._tracker.set_replaying(feed.name, True)

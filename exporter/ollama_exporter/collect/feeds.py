@@ -174,13 +174,13 @@ def file_feeds(target: Target) -> list[Feed]:
     return [file_feed(path) for path in {os.path.realpath(path): path for path in target.log_files}.values()]
 
 
-def file_feed(path: Path) -> Feed:
+def file_feed(path: Path, is_held: bool = False) -> Feed:
     """What the file holds at this moment is its backlog."""
     name, detail = f"file {path}", "standard input" if str(path) == "-" else str(path)
     if LogPipe.suits(path):
         repeats = Repeats(followed=True, piped=True)
         return Feed(name, ("file",), LogPipe(path).follow, repeats=repeats, detail=detail)
-    log, search = LogFile(path), partial(starts, path) if path.suffix != ".gz" else None
+    log, search = LogFile(path, is_held), partial(starts, path) if path.suffix != ".gz" else None
     return Feed(name, ("file",), log.follow, search, Repeats(followed=True), detail, log.stop)
 
 

@@ -124,11 +124,23 @@ class Locator:
         )
 
     def _of_unit(self, server: ServerProcess, directory: str) -> Place:
-        if unit := _innermost_unit(server.cgroup):
+        unit, stream = _innermost_unit(server.cgroup), outputs.stream(directory)
+        # Without standard error, the unit's journal has only access lines, which show no fault.
+        if unit and stream != outputs.DISCARDED:
             writer = Writer.of_unit(unit, _user_of(server.cgroup))
-            if self._has_written(writer, server):
-                return Place(writer)
-        if stream := outputs.stream(directory):
+            try:
+                if self._has_written(writer, server):
+                    return Place(writer)
+            except SourceError:
+                # To open the journal would not help with a terminal's or cron's unit.
+                if not stream or "ollama" in unit:
+                    raise
+        if stream and unit and "ollama" in unit:
+            raise SourceError(
+                f"Ollama writes its log to {stream}",
+                f"set StandardError=journal in {unit}, and redirect nothing in its command",
+            )
+        if stream:
             raise SourceError(f"Ollama writes its log to {stream}", _TO_A_FILE)
         raise SourceError(
             "Ollama's log is not in the journal, and this user cannot see or read the file that it goes to",

@@ -49,10 +49,13 @@ class _OpenFile:
 
 
 class LogFile:
-    """What the file holds when this is made is its backlog."""
+    """What the file holds when this is made is its backlog.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    One that `is_held` open by the server is still its log when its name is gone.
+    """
+
+    def __init__(self, path: Path, is_held: bool = False) -> None:
+        self._path, self._is_held = path, is_held
         self._current: _OpenFile | None = None
         self._rotated: _OpenFile | None = None
         self._changes: Changes | None = None
@@ -71,6 +74,7 @@ class LogFile:
                 # A writer that was not told of the rotation goes on writing to the old file.
                 for file in filter(None, (self._rotated, self._current)):
                     yield from file.drain()
+                awaits_successor = False
                 try:
                     if not self._current or not os.path.samestat(self._path.stat(), self._current.identity):
                         self._open()
@@ -79,12 +83,13 @@ class LogFile:
                 except FileNotFoundError:
                     self._next_is_backlog = False
                     missing_since = missing_since or time.monotonic()
-                    if not caught_up or time.monotonic() - missing_since > ROTATION_GRACE:
+                    awaits_successor = caught_up and time.monotonic() - missing_since <= ROTATION_GRACE
+                    if not awaits_successor and not (self._is_held and self._current):
                         raise
                 if not caught_up:
                     caught_up = True
                     yield LogBatch(live=True)
-                if missing_since or not self._changes or self._changes.wait(PAUSE):
+                if awaits_successor or not self._changes or self._changes.wait(PAUSE):
                     time.sleep(_GATHER)
         except OSError as error:
             raise unreadable(self._path, error) from None

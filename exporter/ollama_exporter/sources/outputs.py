@@ -3,13 +3,16 @@
 import os
 import re
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 
 from ollama_exporter.sources import procfs
 
+DISCARDED = "/dev/null"
+
 _STDOUT, _STDERR = 1, 2
-_DOCKER = "/var/lib/docker/containers"
-_PODMAN = "/var/lib/containers/storage/overlay-containers"
+_DOCKER = Path("/var/lib/docker/containers")
+_PODMAN = Path("/var/lib/containers/storage/overlay-containers")
 
 
 def files(process: str) -> tuple[Path, ...]:
@@ -37,7 +40,7 @@ def stream(process: str) -> str | None:
         name = str(Path(process, "fd", str(_STDERR)).readlink())
     except OSError:
         return None
-    kinds = {"/dev/null": name, "/dev/pts/": "a terminal", "/dev/tty": "a terminal", "pipe:": "a pipe"}
+    kinds = {DISCARDED: name, "/dev/pts/": "a terminal", "/dev/tty": "a terminal", "pipe:": "a pipe"}
     return next((kind for start, kind in kinds.items() if name.startswith(start)), None)
 
 
@@ -46,14 +49,33 @@ def container_log(process: str, short_id: str, cgroup: str) -> Path | None:
     if not (found := re.search(rf"{short_id}[0-9a-f]{{52}}", cgroup)):
         return None
     whole = found[0]
-    try:
-        mounts = procfs.read(f"{process}/mountinfo")
-    except OSError:
-        mounts = ""
-    # Wherever an engine keeps its data, it mounts /etc/hostname from the container's own directory.
-    homes = re.findall(rf" (/\S+)/{whole}/(?:userdata/)?hostname /etc/hostname ", mounts)
-    for home in (*homes, _DOCKER, _PODMAN):
+    for home in (*_homes(process, whole), _DOCKER, _PODMAN):
         for name in (f"{whole}-json.log", "userdata/ctr.log"):
             if os.access(path := Path(home, whole, name), os.R_OK):
                 return path
     return None
+
+
+def _homes(process: str, container: str) -> Iterator[Path]:
+    """Wherever an engine keeps its data, it mounts /etc/hostname from the container's own directory."""
+    for device, source, target in _mounts(process):
+        if target == Path("/etc/hostname") and container in source.parts:
+            home = Path(*source.parts[: source.parts.index(container)])
+            # That path starts at the root of its file system, which may be a data disk or /home.
+            for our_device, root, mounted_at in _mounts(Path(process).with_name("self")):
+                if our_device == device and home.is_relative_to(root):
+                    yield mounted_at / home.relative_to(root)
+            yield home
+
+
+def _mounts(process: str | Path) -> list[tuple[str, Path, Path]]:
+    """The device, the path within it, and where that is mounted."""
+    try:
+        rows = [line.split() for line in procfs.read(f"{process}/mountinfo").splitlines()]
+    except OSError:
+        return []
+    return [(row[2], _unescaped(row[3]), _unescaped(row[4])) for row in rows if len(row) > 4]
+
+
+def _unescaped(path: str) -> Path:
+    return Path(re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), path))
