@@ -295,3 +295,15 @@ def test_a_real_ollama_that_writes_to_a_file_needs_no_flag(tmp_path):
         assert f"log={ollama.log}" in daemon.log.read_text()
         report = json.loads(run("doctor", "--json", f"--ollama.url={ollama.url}").stdout)
         assert "OllamaPromptTruncated" in [finding["name"] for finding in report["findings"]]
+
+
+@pytest.mark.parametrize(("until", "status"), [("-2h", 2), ("-30min", 0)])
+def test_a_period_before_the_log_begins_gets_no_all_clear(machine, until, status):
+    machine.serve("/system.slice/ollama-b.service")
+    unit = {"_SYSTEMD_UNIT": "ollama-b.service", "_PID": SERVER}
+    shutil.rmtree(machine.journal)
+    machine.cut(unit, when=time.time() - 3600 * 1.5)
+    flags = (f"--path.procfs={machine.root}", f"--logs.journal-directory={machine.journal}")
+    period = ("--since=-3h" if status else "--since=-1h", f"--until={until}")
+    result = run("doctor", f"--ollama.url={machine.fake.url}", "--no-collector.memory", *flags, *period)
+    assert (result.returncode, "after --until" in result.stdout) == (status, bool(status)), result.stdout

@@ -24,6 +24,7 @@ from ollama_exporter.sources.logfile import LogFile
 from ollama_exporter.sources.logpipe import LogPipe
 from ollama_exporter.sources.starts import starts
 from ollama_exporter.tracker import Tracker
+from ollama_exporter.tracker.logs import OLLAMA_LOGS
 
 OLLAMAS_LOG = "found"  # The state of a log that was not named is kept here, so that the next replaces it.
 
@@ -54,6 +55,7 @@ class Feed:
         self._has_caught_up = False
         self._problem: str | None = ""
         self.has_spoken = False
+        self.earliest: float | None = None  # the first time that Ollama's log has shown
 
     def found_late(self, started: float, since: float, detail: str | None) -> None:
         """Its backlog counts from `started`, and is passed over before `since`.
@@ -153,6 +155,9 @@ class Feed:
             batch = LogBatch(batch.live, entries=entries)
         decoded = self._decoder.decode(batch, time.time() if batch.live else None)
         self._judge(tracker)
+        if not (self.earliest or self._leaves_out_ollama) and self.sources[0] in OLLAMA_LOGS:
+            times = (self._decoder.latest, *(when for when, _ in decoded.events))
+            self.earliest = min(filter(None, times), default=None)
         source, counted = self.sources[0], batch.live or count_backlog
         if since := self._since:
             decoded = decoded._replace(events=[timed for timed in decoded.events if (timed[0] or 0) >= since])

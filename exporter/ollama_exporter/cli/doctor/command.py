@@ -10,7 +10,7 @@ from ollama_exporter.collect.target import Target
 from ollama_exporter.findings import blind_spots, diagnose
 from ollama_exporter.findings.doubts import doubts
 from ollama_exporter.records.errors import UserError
-from ollama_exporter.records.period import Period
+from ollama_exporter.records.period import Period, format_time
 from ollama_exporter.tracker import Tracker
 
 LISTED = 10_000  # The newest so many loads, cuts and kills are listed. Totals and findings count all cuts.
@@ -33,6 +33,12 @@ def run(arguments: argparse.Namespace, target: Target) -> int:
         monitor.examine()
         tracker = monitor.tracker
         problems = []
+        earliest = min(filter(None, (feed.earliest for feed in monitor.feeds)), default=None)
+        if earliest and period.ends_before(earliest):
+            problems.append(
+                f"What was read of Ollama's log begins at {format_time(earliest)}, after --until; "
+                "give an older log, as in `ollama-exporter doctor FILE`."
+            )
     snapshot = tracker.snapshot(with_history=True)
     findings, prescription = diagnose(snapshot)
     unseen = [*problems, *doubts(snapshot), *blind_spots(snapshot)]
