@@ -17,6 +17,11 @@ NOW = datetime(2027, 1, 4, 16, 30).timestamp()
         ("2026-12-31", datetime(2026, 12, 31)),
         ("2027-01-04 03:00 UTC", datetime(2027, 1, 4, 3, tzinfo=UTC)),
         ("2027-01-04T03:00:00+01:00", datetime(2027, 1, 4, 2, tzinfo=UTC)),
+        ("2027-01-04 03:00 Europe/Berlin", datetime(2027, 1, 4, 2, tzinfo=UTC)),
+        (f"Mon 2027-01-04 03:00:00 {datetime(2027, 1, 4).astimezone().tzname()}", datetime(2027, 1, 4, 3)),
+        ("27-01-04 03:00", datetime(2027, 1, 4, 3)),
+        ("Jan 04 03:00:05", datetime(2027, 1, 4, 3, 0, 5)),
+        ("Dec 31 23:00", datetime(2026, 12, 31, 23)),
         ("3:00", datetime(2027, 1, 4, 3)),
         ("now", datetime(2027, 1, 4, 16, 30)),
         ("today", datetime(2027, 1, 4)),
@@ -34,7 +39,22 @@ def test_times_as_journalctl_takes_them(text, moment):
     assert parse_time(text, NOW) == moment.timestamp()
 
 
-@pytest.mark.parametrize("text", ["", "1h", "01/02/2027", "25:00", "2027-02-30", "-1 fortnight", "@", "-99y"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "1h",
+        "01/02/2027",
+        "25:00",
+        "2027-02-30",
+        "-1 fortnight",
+        "@",
+        "-99y",
+        "03:00 Europe",
+        "03:00 Mars/Base",
+        "03:00 PM",
+    ],
+)
 def test_what_is_no_time_gets_examples(text):
     with pytest.raises(ValueError, match="write it like"):
         parse_time(text, NOW)

@@ -79,9 +79,12 @@ def _read(path: Path) -> tuple[dict[str, str], list[str]]:
 
 def _address(arguments: argparse.Namespace, environment: Mapping[str, str]) -> str | None:
     if arguments.ollama_url is not None:
-        return parse_endpoint(arguments.ollama_url).url
-    host = environment.get("OLLAMA_HOST")
-    return parse_endpoint(host, from_ollama_host=True).url if host else None
+        endpoint = parse_endpoint(arguments.ollama_url)
+    elif host := environment.get("OLLAMA_HOST"):
+        endpoint = parse_endpoint(host, from_ollama_host=True)
+    else:
+        return None
+    return endpoint.url.replace("://localhost:", "://127.0.0.1:")
 
 
 def _is_pipe(path: Path) -> bool:

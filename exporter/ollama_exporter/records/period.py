@@ -1,10 +1,11 @@
 """The stretch of time that a report is about, and times as journalctl takes them."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
+from time import tzname
 from typing import NamedTuple
 
-from ollama_exporter.records.times import iso_time
+from ollama_exporter.records.times import iso_time, prefix_time
 
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _UNITS = {
@@ -23,10 +24,11 @@ _UNITS = {
 }
 _AMOUNT = re.compile(r"(\d{1,12}(?:\.\d{1,9})?) ?([A-Za-z]{1,7}|$) ?", re.ASCII)
 _CALENDAR = re.compile(
-    r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6} )?(?:(\d{4}-\d\d-\d\d)(?:[T ]|$))?"
-    r"(?:(\d\d?:\d\d)(:\d\d(?:\.\d{1,9})?)? ?)?(Z|UTC|[+-]\d\d(?::?\d\d)?)?",
+    r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6} )?(?:((?:\d\d)?\d\d-\d\d-\d\d)(?:[T ]|$))?"
+    r"(?:(\d\d?:\d\d)(:\d\d(?:\.\d{1,9})?)? ?)?([A-Z][\w/+-]{0,40}|[+-]\d\d(?::?\d\d)?)?",
     re.ASCII,
 )
+_AS_PRINTED = re.compile(r"[A-Z][a-z]{2} \d\d? \d\d:\d\d(:\d\d)?", re.ASCII)
 _LATEST = 2**37  # in the year 6325
 
 
@@ -64,7 +66,7 @@ def format_time(time: float) -> str:
 def parse_time(text: str, now: float) -> float:
     """As in systemd.time(7). A time without a zone is local."""
     words = " ".join(text.split())
-    time = _named(words, now) or _relative(words, now) or _calendar(words, now)
+    time = _named(words, now) or _relative(words, now) or _calendar(words, now) or _as_printed(words, now)
     if words.startswith("@"):
         time = _span(words[1:])
     if time is None or not 0 <= time < _LATEST:
@@ -105,5 +107,31 @@ def _calendar(words: str, now: float) -> float | None:
     if not (match := _CALENDAR.fullmatch(words)) or not (match[1] or match[2]):
         return None
     day, minute, second, zone = match.groups("")
-    day = day or f"{datetime.fromtimestamp(now, UTC if zone in ('Z', 'UTC') else None):%Y-%m-%d}"
-    return iso_time(f"{day}T{minute or '00:00':0>5}{second}{zone.replace('UTC', 'Z')}")
+    offset, name = (zone, "") if zone.startswith(("+", "-")) else ("", zone)
+    try:
+        region = _region(name)
+    except (KeyError, ValueError, OSError):
+        return None
+    day = f"20{day}"[-10:] if day else f"{datetime.fromtimestamp(now, region):%Y-%m-%d}"
+    text = f"{day}T{minute or '00:00':0>5}{second}{offset}"
+    if (local := iso_time(text)) is None or not region:
+        return local
+    return datetime.fromisoformat(text).replace(tzinfo=region).timestamp()
+
+
+def _region(name: str) -> tzinfo | None:
+    """None for our own zone, which `systemctl status` prints by its short name."""
+    if name in ("Z", "UTC"):
+        return UTC
+    if not name or name in tzname:
+        return None
+    from zoneinfo import ZoneInfo
+
+    return ZoneInfo(name)
+
+
+def _as_printed(words: str, now: float) -> float | None:
+    """`Jan 04 03:00:00`, copied from journalctl's output."""
+    if not (match := _AS_PRINTED.fullmatch(words)):
+        return None
+    return prefix_time(words if match[1] else f"{words}:00", now)
