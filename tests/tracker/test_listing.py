@@ -10,6 +10,7 @@ from tests.support import lines
 from tests.support.fake_ollama import LLAMA, fake_ollama
 from tests.support.host import Host
 from tests.support.lines import go
+from tests.support.rig import Rig
 
 M, N = "m:latest", "n:latest"
 SPLIT = LLAMA | {"split.count": 3}
@@ -266,3 +267,14 @@ def test_a_full_queue_counts_on_the_routes_of_0_40(host, path):
 
 def test_what_follows_the_codex_prefix_is_no_label():
     assert routes.label("/api/codex/v1/anything") == "/api/codex/*path"
+
+
+def test_many_new_models_in_one_poll_keep_their_counts():
+    rig = Rig()
+    for turn in range(3):
+        names = [f"model-{turn}-{n}:latest" for n in range(100)]
+        rig.infos = {}
+        rig.log(*(lines.load(name, 4096) for name in names))
+        rig.poll(dict.fromkeys(names, 4096))
+    scrape = rig.scrape()
+    assert [scrape.value("model_loads_total", model=name) for name in names] == [1] * 100

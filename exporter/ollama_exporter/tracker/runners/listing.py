@@ -46,11 +46,13 @@ class Listing:
 
     def observe(self, seen: Observation, replaying: bool, log_visible: bool, at: When) -> None:
         """While the backlog is being read, the log's loads are not yet the current ones."""
-        loaded = seen.api.loaded if seen.api else ()
         self.current, self._doubtful = [], set()
         if api := seen.api:
             self.infos = {m.name: info for m in api.installed if (info := api.infos.get(m.digest))}
             self._names = names_by_weights(api)
+            # First, or a new model's counts could be forgotten as those of a removed one.
+            installed = (model.name for model in api.installed if not model.remote)
+            self._tallies.set_present((*installed, *(listed.name for listed in api.loaded)))
             processes = seen.processes.runners if seen.processes else ()
             for match in match_processes(api, processes, self._runners):
                 self.current.append(runner := self._join(seen, match, replaying, at))
@@ -59,8 +61,6 @@ class Listing:
         self._find_orphans(seen, log_visible and not replaying)
         if seen.api:
             self._last_answered = seen.began
-            installed = (model.name for model in seen.api.installed if not model.remote)
-            self._tallies.set_present((*installed, *(listed.name for listed in loaded)))
         if not replaying:
             if seen.api:
                 self._retire(seen.began)
