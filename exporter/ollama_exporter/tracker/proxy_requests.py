@@ -48,6 +48,7 @@ class _Running(NamedTuple):
 
 class _Logged(NamedTuple):
     time: float
+    exact: bool
     name: Callable[[str], None]  # tells the log's count its model
 
 
@@ -115,18 +116,19 @@ class ProxyRequests:
 
     def refused(self, passed: Passed) -> None:
         """By a runner, to judge by the wording, so the log may count it."""
-        if logged := next((each for each in self._logged_refusals if _is_during(each.time, passed)), None):
+        if logged := next((each for each in self._logged_refusals if _is_during(each, passed)), None):
             self._logged_refusals.remove(logged)
             logged.name(passed.model)
         else:
             self._refused.append(passed)
 
-    def refusal_logged(self, when: float, name: Callable[[str], None]) -> None:
-        if passed := next((each for each in self._refused if _is_during(when, each)), None):
+    def refusal_logged(self, when: float, exact: bool, name: Callable[[str], None]) -> None:
+        logged = _Logged(when, exact, name)
+        if passed := next((each for each in self._refused if _is_during(logged, each)), None):
             self._refused.remove(passed)
             name(passed.model)
         elif self._running:
-            self._logged_refusals.append(_Logged(when, name))
+            self._logged_refusals.append(logged)
 
     def unlogged_refusals(self) -> Iterator[Passed]:
         while self._refused and self._refused[0].ended < time.time() - _REFUSAL_WAIT:
@@ -147,6 +149,7 @@ class ProxyRequests:
         return takewhile(lambda passed: passed.ended > when, reversed(self._passed))
 
 
-def _is_during(logged: float, passed: Passed) -> bool:
+def _is_during(logged: _Logged, passed: Passed) -> bool:
     """A line without a time of its own gets that of the line before, or of its reading."""
-    return passed.began - _LOG_DELAY <= logged <= passed.ended + _REFUSAL_WAIT
+    before, after = (_PRECISION, _PRECISION) if logged.exact else (_LOG_DELAY, _REFUSAL_WAIT)
+    return passed.began - before <= logged.time <= passed.ended + after

@@ -50,7 +50,9 @@ class RequestCounts:
         if not at.listed:
             return
         if loss in (Loss.REJECTED, Loss.REJECTED_BY_BATCH) and at.counted and at.time:
-            self._proxied.requests.refusal_logged(at.time, lambda model: lost.set(model=model))
+            # Only Ollama's own lines have a time, and only the runner's give a size.
+            exact = bool(at.exact) and lost.request.sent is None
+            self._proxied.requests.refusal_logged(at.time, exact, lambda model: lost.set(model=model))
 
         def count(runner: RunnerState | None) -> None:
             tally, request = self._tally(lost, runner), lost.request
