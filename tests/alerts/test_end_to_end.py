@@ -73,12 +73,13 @@ def test_a_start_fires_what_the_exporter_just_missed_and_nothing_old(tmp_path):
     ):
         for event in ("oom_kill", "prompt_truncation"):
             eventually(lambda event=event: len(server.query(f"ollama_{event}_last_timestamp_seconds")) == 2)
-        evaluated = f'count(timestamp(ALERTS{{alertstate="firing"}}) > {time.time() + 1}) >= 2'
+        evaluated = f'count(timestamp(ALERTS{{alertstate="firing"}}) > {time.time() + 1}) >= 3'
         eventually(lambda: server.query(evaluated))
         firing = [alert["labels"] for alert in server.alerts() if alert["state"] == "firing"]
 
     assert sorted((labels["alertname"], f"http://{labels['instance']}") for labels in firing) == [
         ("OllamaOOMKilled", recent.url),
+        ("OllamaPromptRejected", recent.url),
         ("OllamaPromptTruncated", recent.url),
     ]
 

@@ -104,14 +104,17 @@ def test_a_killed_runner_then_an_unload_then_a_stop(ollama, tmp_path):
         ollama.generate(GEMMA, num_ctx=256)
         daemon.wait_for("runner_up", 1, model=GEMMA)
         ollama.unload(GEMMA)
-        assert left(daemon.wait_for("model_loaded", None)) == {"ollama_model_disk_bytes"}
+        assert left(daemon.wait_for("model_loaded", None)) == {
+            "ollama_model_disk_bytes",
+            "ollama_runner_crash_last_timestamp_seconds",
+        }
 
         ollama.generate(GEMMA, num_ctx=256)
         daemon.wait_for("model_loads_total", 3, model=GEMMA)
         os.killpg(ollama.process.pid, signal.SIGKILL)
         daemon.wait_for("up", 0)
         scrape = daemon.wait_for("server_resident_memory_bytes", None)
-        assert left(scrape) == set()
+        assert left(scrape) == {"ollama_runner_crash_last_timestamp_seconds"}
         assert not [
             sample for sample in scrape.samples if sample.name.startswith(("ollama_server", "ollama_version"))
         ]
