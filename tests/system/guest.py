@@ -24,6 +24,7 @@ BUILD_IMAGE = Path(__file__).with_name("build-image")
 def image():
     """The directory of a cached image. It has the package's dependencies, since the guest has no network."""
     ollama = Path(require(PROGRAMS / "ollama-0.24.0/bin/ollama", "make programs")).parents[1]
+    compose = require(PROGRAMS / "docker-compose/bin/docker-compose", "make test-system")
     depends = (ROOT / "packaging/debian/control").read_text().split("\nDepends:")[1].split("$")[0]
     packages = ["curl", *re.findall(r"python3-[\w-]+", depends)]
     recipe = hashlib.sha256(f"{BUILD_IMAGE.read_text()}{packages}{ollama.name}".encode()).hexdigest()[:8]
@@ -32,7 +33,7 @@ def image():
         require("mmdebstrap", "apt install mmdebstrap e2fsprogs")
         if os.geteuid():
             pytest.skip("needs root to build the guest's image: sudo make test-system")
-        subprocess.run([BUILD_IMAGE, SUITE, ollama, directory, *packages], check=True)
+        subprocess.run([BUILD_IMAGE, SUITE, ollama, compose, directory, *packages], check=True)
     return directory
 
 
@@ -41,8 +42,10 @@ class Guest:
     ssh: list
     exporter_address: str  # on the host, forwarded to port 11480 of the guest's network card
 
-    def run(self, script, stdin=b"", check=True):
-        done = subprocess.run([*self.ssh, f"set -e; {script}"], input=stdin, capture_output=True, timeout=300)
+    def run(self, script, stdin=b"", check=True, timeout=300):
+        done = subprocess.run(
+            [*self.ssh, f"set -e; {script}"], input=stdin, capture_output=True, timeout=timeout
+        )
         assert not (check and done.returncode), f"{script}\n{done.stdout.decode()}{done.stderr.decode()}"
         return done.stdout.decode().strip()
 

@@ -86,6 +86,10 @@ def next_poll(guest, port=11480):
     return guest.scrape(port)
 
 
+def sources(scrape):
+    return {sample.labels["source"]: sample.value for sample in scrape.select("exporter_source_up")}
+
+
 def firing(prometheus, alert, timeout=60, **labels):
     def matching():
         wanted = (labels | {"alertname": alert}).items()

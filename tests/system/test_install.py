@@ -8,14 +8,10 @@ import httpx
 
 from tests.packaging.package import NAME
 from tests.support.programs import eventually
-from tests.system.service import SETTINGS, create_model, generate, install, next_poll
+from tests.system.service import SETTINGS, create_model, generate, install, next_poll, sources
 from tests.web.certificates import authority
 
 SOURCES = {"api", "processes", "memory", "journal", "kernel"}
-
-
-def sources(scrape):
-    return {sample.labels["source"]: sample.value for sample in scrape.select("exporter_source_up")}
 
 
 def test_installing_is_the_whole_set_up(machine, package):
@@ -120,7 +116,7 @@ def test_each_instance_watches_its_own_ollama(guest):
     guest.write(
         "/run/systemd/system/ollama-second.service", f"{unit}\n[Service]\n{environment}\nMemoryMax=300M\n"
     )
-    flags = "--ollama.url=127.0.0.1:11444 --ollama.unit=ollama-second.service --web.listen-address=:11481"
+    flags = "--ollama.url=127.0.0.1:11444 --web.listen-address=:11481"
     guest.write(f"{SETTINGS}@second", f'ARGS="{flags}"\n')
     try:
         guest.run(f"systemctl daemon-reload; systemctl start ollama-second {NAME}@second")
@@ -134,6 +130,7 @@ def test_each_instance_watches_its_own_ollama(guest):
         assert second.value("memory_limit_bytes") == 300 * 2**20 < first.value("memory_limit_bytes")
         assert second.value("oom_kills_total", victim="ollama") == 1
         assert second.value("oom_kill_last_timestamp_seconds", model=model)
+        assert "the journal of ollama-second.service" in guest.run(f"journalctl -u {NAME}@second")
         assert first.value("oom_kills_total", victim="ollama") == before.value(
             "oom_kills_total", victim="ollama"
         )

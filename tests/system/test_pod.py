@@ -1,4 +1,4 @@
-"""The Compose and Kubernetes arrangements, rebuilt from their files with namespaces and cgroups."""
+"""The Kubernetes pod, rebuilt from its file with namespaces and cgroups, as the guest has no cluster."""
 
 import secrets
 import shlex
@@ -9,27 +9,15 @@ import yaml
 from tests.packaging.package import NAME
 from tests.support.programs import ROOT, eventually
 from tests.system.guest import Guest
-from tests.system.service import QUICK_POLLS, create_model, generate, next_poll
+from tests.system.service import QUICK_POLLS, create_model, generate, next_poll, sources
 
 CONTAINERS = ROOT / "packaging/containers"
-NOBODY = 65534
 MOUNTS = """
 mount -t proc proc /proc
 umount -R /sys/fs/cgroup; mount -t cgroup2 -o ro cgroup2 /sys/fs/cgroup
 mount --bind -o ro /var/log/journal /host/journal
 mount -t tmpfs tmpfs /var/log/journal; mount -t tmpfs tmpfs /run; mount --bind /dev/null /dev/kmsg
 """
-
-
-def compose():
-    services = yaml.safe_load((CONTAINERS / "compose.yaml").read_text())["services"]
-    ollama, exporter = services["ollama"], services["exporter"]
-    return {"command": ollama["entrypoint"] + ollama["command"], "user": 0}, {
-        "command": ["ollama-exporter", *exporter["command"]],
-        "user": NOBODY,
-        "group": exporter["group_add"][0].removeprefix("${JOURNAL_GID:-").removesuffix("}"),
-        "own_cgroups": exporter.get("cgroup") != "host",
-    }
 
 
 def kubernetes():
@@ -47,7 +35,7 @@ def kubernetes():
     )
 
 
-def start_container(guest, pause, memory, command, user, group=NOBODY, own_cgroups=True):
+def start_container(guest, pause, memory, command, user, group):
     """A container in the pod. Like a runtime's, its cgroup has a random name and is killed as a whole."""
     identity = f"--reuid={user} --regid={user} --groups={group} --bounding-set=-all --no-new-privs"
     script = f"{MOUNTS}exec setpriv {identity} {shlex.join(command)}"
@@ -57,7 +45,7 @@ def start_container(guest, pause, memory, command, user, group=NOBODY, own_cgrou
         f"-p StandardOutput=append:/var/log/containers.log "
         f"-E HOME=/data -E OLLAMA_NO_CLOUD=1 -E {QUICK_POLLS} "
         f"nsenter -t {pause} --pid --net "
-        f"unshare --mount {'--cgroup' if own_cgroups else ''} sh -ec {shlex.quote(script)}"
+        f"unshare --mount --cgroup sh -ec {shlex.quote(script)}"
     )
     return unit
 
@@ -82,21 +70,18 @@ def pause(guest):
     guest.run("systemctl stop pod.slice; rm -rf /data /var/log/ollama /var/log/containers.log")
 
 
-@pytest.mark.parametrize("arrangement", [compose, kubernetes])
-def test_the_exporter_sees_the_processes_the_log_the_limit_and_a_kill(guest, pause, arrangement):
-    ollama, exporter = arrangement()
+def test_the_exporter_sees_the_processes_the_log_the_limit_and_a_kill(guest, pause):
+    ollama, exporter = kubernetes()
     pod = Pod(guest.ssh, guest.exporter_address)
     container = start_container(guest, pause, "300M", **ollama)
     start_container(guest, pause, "256M", **exporter)
     pod.wait_for_ollama()
     eventually(lambda: pod.run("curl -sf localhost:11480/-/ready"), timeout=90)
-    model = create_model(pod, arrangement.__name__)
+    model = create_model(pod, "kubernetes")
 
     assert generate(pod, model, 4, prompt="x" * 100)
     scrape = next_poll(pod)
-    assert {s.labels["source"]: s.value for s in scrape.select("exporter_source_up")} == dict.fromkeys(
-        ["api", "processes", "memory", "file", "kernel"], 1
-    )
+    assert sources(scrape) == dict.fromkeys(["api", "processes", "memory", "file", "kernel"], 1)
     assert scrape.value("runner_resident_memory_bytes", model=model)
     assert scrape.value("prompt_truncations_total", model=model) == 1
     assert scrape.value("memory_limit_bytes") == 300 * 2**20
