@@ -1,5 +1,6 @@
 import os
 
+import psutil
 import pytest
 from hypothesis import settings
 
@@ -52,6 +53,13 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"skipped: {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def real_procfs():
+    """A source that reads a made-up /proc points all of psutil at it."""
+    yield
+    psutil.PROCFS_PATH = "/proc"
 
 
 @pytest.fixture

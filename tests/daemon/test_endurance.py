@@ -151,8 +151,7 @@ class ProcTree:
 
 
 @pytest.fixture
-def proc(tmp_path, monkeypatch):
-    monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")  # so that it is put back
+def proc(tmp_path):
     tree = ProcTree(tmp_path)
     tree.add(500, 1, "ollama serve")
     tree.add(600, 500, lines.command(A, 4096))

@@ -77,8 +77,7 @@ class Machine(Host):
 
 
 @pytest.fixture
-def machine(tmp_path, monkeypatch):
-    monkeypatch.setattr("psutil.PROCFS_PATH", "/proc")  # restored afterwards
+def machine(tmp_path):
     with fake_ollama() as fake:
         yield Machine(tmp_path, fake)
 

@@ -1,6 +1,5 @@
 import shutil
 
-import psutil
 import pytest
 
 from ollama_exporter.records.errors import SourceError
@@ -14,13 +13,6 @@ HOST = {
     "SwapTotal: 2097152 kB\nSwapFree: 1048576 kB",
     "proc/pressure/memory": "some avg10=0.00 total=9000000\nfull avg10=0.00 total=2500000\n",
 }
-
-pytestmark = pytest.mark.filterwarnings("ignore:.* memory stats couldn't be determined")
-
-
-@pytest.fixture(autouse=True)
-def restore_procfs_path(monkeypatch):
-    monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")
 
 
 def v2(path, limit, current, cache=0):

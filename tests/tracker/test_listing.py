@@ -1,6 +1,5 @@
 """Rows of /api/ps and the processes that serve them. What is 0.40's follows its source, and is synthetic."""
 
-import psutil
 import pytest
 
 from ollama_exporter.grammar.command import parse_command
@@ -25,8 +24,7 @@ def fake():
 
 
 @pytest.fixture
-def host(request, tmp_path, fake, monkeypatch):
-    monkeypatch.setattr(psutil, "PROCFS_PATH", psutil.PROCFS_PATH)
+def host(request, tmp_path, fake):
     host = Host(tmp_path, fake, contained=getattr(request, "param", False))
     host.log(lines.start("0.40.16", OLLAMA_CONTEXT_LENGTH=8192))
     return host
