@@ -27,6 +27,7 @@ def test_lines_over_the_limit_are_skipped_and_counted_however_they_arrive(length
 @pytest.fixture
 def followed(tmp_path, monkeypatch):
     monkeypatch.setattr(logfile, "PAUSE", 0.01)
+    monkeypatch.setattr(logfile, "WATCHED_PAUSE", 0.01)
     path = tmp_path / "server.log"
     append(path, "old")
     log = logfile.LogFile(path)

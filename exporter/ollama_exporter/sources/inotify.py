@@ -15,6 +15,7 @@ class Changes:
     def __init__(self, descriptors: Iterable[int]) -> None:
         import ctypes  # not needed where the log is the journal
 
+        self.works = False  # It has reported a change.
         libc = ctypes.CDLL(None)
         self._queue: int = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         for descriptor in descriptors:
@@ -26,6 +27,7 @@ class Changes:
         changed = until_readable(self._queue, timeout)
         if changed:
             os.read(self._queue, 65536)
+            self.works = True
         return changed
 
     def close(self) -> None:

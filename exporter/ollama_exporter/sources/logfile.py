@@ -15,6 +15,7 @@ from ollama_exporter.sources.saved import read_whole, unreadable
 
 BACKLOG = 256 * MIB
 PAUSE = 2.0  # seconds between looks at a file of which inotify reports nothing
+WATCHED_PAUSE = 15.0  # Where it does report, it misses only a path that has come to lead elsewhere.
 ROTATION_GRACE = 2.0  # seconds for which the path may be missing
 
 _GATHER = 0.1  # seconds. Lines come in bursts, and each waking costs more than many lines do.
@@ -89,7 +90,8 @@ class LogFile:
                 if not caught_up:
                     caught_up = True
                     yield LogBatch(live=True)
-                if awaits_successor or not self._changes or self._changes.wait(PAUSE):
+                changes = self._changes
+                if awaits_successor or not changes or changes.wait(WATCHED_PAUSE if changes.works else PAUSE):
                     time.sleep(_GATHER)
         except OSError as error:
             raise unreadable(self._path, error) from None
