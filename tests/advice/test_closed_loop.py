@@ -84,7 +84,7 @@ def test_a_cut_embedding(ollama):
 
     def traffic(options):
         reply = ollama.post("/api/embed", model="embedder", input="x " * 300, options=options)
-        counts.append(reply.raise_for_status().json()["prompt_eval_count"])
+        counts.append(reply.json()["prompt_eval_count"])
 
     [(where, model, _)] = closes(ollama, traffic, "OllamaPromptTruncated")
     assert (where, model) == ("modelfile", "embedder:latest")

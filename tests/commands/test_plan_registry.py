@@ -14,7 +14,7 @@ from ollama_exporter.records.reference import parse_reference
 from ollama_exporter.records.units import GIB, KIB, MIB
 from ollama_exporter.sources import registry_client
 from tests.support import headers
-from tests.support.exporter import COMMAND, ENV
+from tests.support.exporter import COMMAND, ENV, run
 from tests.support.fake_ollama import fake_ollama
 from tests.support.planning import plan, plan_text
 from tests.support.programs import free_port, require
@@ -198,7 +198,8 @@ def test_a_server_that_ignores_range_is_hung_up_on(registry, storage):
         (lambda h: h.reply(206, START[:99], Content_Length=999, Content_Range="bytes 0-998/*"), "broke off"),
         (lambda h: h.reply(307, Location=h.path), "without end"),
         (lambda h: h.reply(307, Location="file:///model.gguf"), "without TLS"),
-        (lambda h: h.reply(307, Location=f"http://127.0.0.1:{h.server.server_port + 65536}/"), "port above"),
+        (lambda h: h.reply(307, Location=f"http://127.0.0.1:{h.server.server_port + 65536}/"), "no valid"),
+        (lambda h: h.reply(307, Location="http://[127.0.0.1/"), "no valid|check the"),
         (lambda h: time.sleep(1), "did not answer within"),
     ],
 )
@@ -328,3 +329,9 @@ def test_the_text_says_how_to_install_it(registry):
     output = plan_text("llama:8b", f"--registry.url={registry.url}", *AT_32K)
     assert "FROM llama:8b\n    PARAMETER num_ctx 32768" in output
     assert "systemctl" not in output
+
+
+def test_a_port_out_of_range_is_not_wrapped_round():
+    nobody = f"--ollama.url=http://127.0.0.1:{free_port()}"
+    result = run("plan", "llama:8b", "--registry", "--registry.url=http://127.0.0.1:65536", nobody)
+    assert (result.returncode, "has a port above 65535" in result.stderr) == (2, True)

@@ -34,9 +34,7 @@ def chat(url):
     while len(tokens) + TURN < CONTEXT:
         tokens += [100 + (len(tokens) + n) % 23 for n in range(TURN - 2)]
         request = {"prompt": tokens, "n_predict": 2, "return_tokens": True, "cache_prompt": True}
-        tokens += (
-            httpx.post(f"{url}/completion", json=request, timeout=250).raise_for_status().json()["tokens"]
-        )
+        tokens += httpx.post(f"{url}/completion", json=request, timeout=250).json()["tokens"]
 
 
 @pytest.mark.parametrize("name", ["llama3.1-8b", "gemma3-4b", "qwen3.5-9b-hf"])

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -136,6 +137,10 @@ def _host(url: httpx.URL) -> str:
 
 
 def _redirected(url: httpx.URL, location: str) -> httpx.URL:
+    try:
+        _ = urlsplit(location).port  # httpx 0.23 takes an invalid address for a path on the same host.
+    except ValueError:
+        raise UserError(f"{_host(url)} redirects to no valid address; tell the registry's operator") from None
     target = url.join(location)
     if target.scheme not in ("https", url.scheme):
         raise UserError(f"{_host(url)} redirects to an address without TLS; tell the registry's operator")
