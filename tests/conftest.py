@@ -60,6 +60,7 @@ def real_procfs():
     """A source that reads a made-up /proc points all of psutil at it."""
     yield
     psutil.PROCFS_PATH = "/proc"
+    psutil.boot_time()  # Debian's psutil keeps the last that it read.
 
 
 @pytest.fixture

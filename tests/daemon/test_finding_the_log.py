@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 
+import psutil
 import pytest
 
 from ollama_exporter.collect.monitor import Monitor
@@ -31,6 +32,9 @@ class Machine(Host):
     def __init__(self, root, fake):
         (root / "proc").mkdir()
         super().__init__(root / "proc", fake)
+        psutil.PROCFS_PATH = str(self.root)
+        psutil.boot_time()  # Debian's psutil keeps the last that it read.
+        psutil.PROCFS_PATH = "/proc"
         self.journal = root / "journal"
         (self.root / "sys/kernel/random").mkdir(parents=True)
         (self.root / "sys/kernel/random/boot_id").write_text("01234567-89ab-cdef-0123-456789abcdef\n")
