@@ -60,8 +60,9 @@ class Connection:
         if not keep_alive or self._http.their_state is not h11.DONE:
             headers["Connection"] = "close"
         reason = HTTPStatus(response.status).phrase
-        head = h11.Response(status_code=response.status, reason=reason, headers=[*headers.items()])
-        await self._send(head, *[h11.Data(response.body)] * with_body)
+        await self._send(h11.Response(status_code=response.status, reason=reason, headers=[*headers.items()]))
+        if with_body:
+            await self._send(h11.Data(response.body))
         if "Connection" in headers:
             return False
         await self._send(h11.EndOfMessage())
@@ -80,8 +81,8 @@ class Connection:
             raise ConnectionResetError
         self._http.receive_data(data)
 
-    async def _send(self, *events: h11.Event) -> None:
-        rest = memoryview(b"".join(self._http.send(event) or b"" for event in events))
+    async def _send(self, event: h11.Event) -> None:
+        rest = memoryview(self._http.send(event) or b"")
         while rest:
             rest = rest[await when_ready(self.socket, self.socket.send, rest, writes=True) :]
 
