@@ -11,7 +11,6 @@ NEWEST_KNOWN: Version = (0, 40, 16)  # the last release whose rules were read
 DEFAULT_CONTEXT_4096: Version = (0, 6, 7)
 DEBUG_LOG_WITHOUT_PROMPTS: Version = (0, 7, 0)
 CLAMPS_CONTEXT: Version = (0, 9, 3)
-RAISES_SOME_CONTEXTS: Version = (0, 11, 0)
 RENDERS_UNTRUNCATED: Version = (0, 12, 6)
 DEFAULT_CONTEXT_BY_VRAM: Version = (0, 15, 5)
 LLAMA_SERVER: Version = (0, 30, 0)
