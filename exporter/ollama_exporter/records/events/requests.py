@@ -148,3 +148,8 @@ class Answered(NamedTuple):
     code: str
     seconds: float
     client: str
+
+    @property
+    def reached_a_runner(self) -> bool:
+        """Whether it may have, to judge by its status."""
+        return self.code in ("200", "400", "499", "500")

@@ -37,9 +37,8 @@ class Clients:
     def answered(self, line: Answered) -> None:
         """Tasks are answered in the order in which they end."""
         reply = next((reply for reply in self._replies if lasted(line, reply[0])), None)
-        reached_a_runner = line.code in ("200", "400", "499", "500")
-        self._early = line if reached_a_runner and not reply else None
-        if reply and reached_a_runner:
+        self._early = line if line.reached_a_runner and not reply else None
+        if reply and line.reached_a_runner:
             self._replies.remove(reply)
             if tell := reply[1]:
                 tell(line)

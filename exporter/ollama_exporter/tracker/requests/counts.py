@@ -30,6 +30,11 @@ def _with_runner(cut: OpenRequest) -> tuple[Request, RunnerState | None]:
     return cut.request, cut.trail.current.runner
 
 
+def _best_time(running: OpenRequest, when: float | None, exact: bool) -> tuple[float | None, bool]:
+    """Ollama's own lines about a request have an exact time, which the runner's lack."""
+    return (running.earlier[0].at.time, True) if running.earlier else (when, exact)
+
+
 class RequestCounts:
     def __init__(self, tallies: Tallies, runners: Runners, proxied: Proxied, remembered: int) -> None:
         self._tallies, self._runners, self._proxied = tallies, runners, proxied
@@ -77,8 +82,7 @@ class RequestCounts:
     ) -> None:
         """Has the polls look for the runner of a request. The newest of a trail tells the most."""
         trail = running.trail.current
-        if running.earlier:  # Ollama's own lines have a time, which the runner's lack.
-            when, exact = running.earlier[0].at.time, True
+        when, exact = _best_time(running, when, exact)
         if not trail.runner and running.at.counted and when:
             self.doubts += not trail.doubt
             since, until = (when, when) if exact else (when - _LOG_DELAY, time.time())
@@ -165,9 +169,8 @@ class RequestCounts:
             running.set(context=runner.facts.context)
         # Of several names on one runner, only the proxy knows which was asked for.
         if runner and not running.request.model and self._proxied.is_on:
-            kept, when, exact = running.request.kept, running.request.time, not running.task
-            if running.earlier:
-                when, exact = running.earlier[0].at.time, True
+            kept = running.request.kept
+            when, exact = _best_time(running, running.request.time, not running.task)
             running.set(model=self._proxied.requests.name_asked_for(runner.facts.weights, kept, when, exact))
         return (
             self._tallies.named(running.request.model) if running.request.model else self._tallies.of(runner)

@@ -96,7 +96,7 @@ class Requests:
         if line.route in routes.GENERATING:
             self._cuts.answered(line, at, tasks_follow=PromptBegan in self.seen)
             self._counts.clients.answered(line)
-        elif line.code in ("200", "400", "499", "500"):  # The others never reached a runner.
+        elif line.reached_a_runner:
             self._embeddings.answered(line.code)
             at_work = any(each.request.embedding for same in self._open.values() for each in same)
             self._counts.clients.embedded(line, at_work or self._embeddings.awaits_retry)
